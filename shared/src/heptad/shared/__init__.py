@@ -1,6 +1,6 @@
 """What Heptad's domain packages have in common.
 
-The two errors are for everyone. The modules `command`, `exports`, `files` and `tables` serve the domain packages.
+The two errors are for everyone. The modules serve the domain packages.
 """
 
 from heptad.shared.errors import ComputationError, InputError

@@ -11,6 +11,7 @@ import typer
 from heptad.shared import ComputationError, InputError
 from heptad.shared.command import Json, Plot, Seed, command_group, note, progress, report
 from heptad.shared.files import check_outputs
+from heptad.shared.pictures import save_figure
 
 if TYPE_CHECKING:
     from .model import Model
@@ -74,9 +75,9 @@ def solve(
     if out:
         write_solution(solution.assignment, out)
     if plot:
-        from .plots import plot_trace, save
+        from .plots import plot_trace
 
-        save(plot_trace(solution, file.name), plot)
+        save_figure(plot_trace(solution, file.name), plot)
     table = {"Model": f"{len(model.nodes):,} variables, {model.n_factors:,} factors"}
     if known:
         table["Evidence"] = f"{len(known):,} variables, from {evidence}"
@@ -149,9 +150,9 @@ def pci(
     if out:
         write_plan(plan, out)
     if plot:
-        from .plots import plot_plan, save
+        from .plots import plot_plan
 
-        save(plot_plan(before, plan), plot)
+        save_figure(plot_plan(before, plan), plot)
     table: dict[str, object] = {
         "Network": f"{len(network.names):,} cells, PCIs {plan.pci_range[0]} to {plan.pci_range[1]}",
         "Hard conflicts": f"{len(plan.conflicts):,} (before: {len(before.conflicts):,})",
@@ -215,9 +216,9 @@ def stereo(
     solution = _solve(model, seconds=seconds, gap=gap, sweeps=sweeps, threads=threads, seed=seed)
     scale = write_disparity(solution.assignment, labels, out)
     if plot:
-        from .plots import plot_disparity, save
+        from .plots import plot_disparity
 
-        save(plot_disparity(pair[0], solution, labels), plot)
+        save_figure(plot_disparity(pair[0], solution, labels), plot)
     height, width = model.shape
     record = {"height": height, "width": width, "labels": labels, "scale": scale, "out": str(out)}
     written = {"Disparity": f"{out} (divide by {scale} for pixels)" if scale > 1 else out}
@@ -264,7 +265,7 @@ def demo(
 ) -> None:
     """Recover depth from a synthetic stereo pair, and draw it as OUT/mrf.png."""
     from .demo import LABELS, synthetic_pair
-    from .plots import plot_disparity, save
+    from .plots import plot_disparity
     from .stereo import stereo_model
 
     picture = plot or out / "mrf.png"
@@ -272,7 +273,7 @@ def demo(
     left, right, truth = synthetic_pair(seed)
     model = stereo_model(left, right, labels=LABELS)
     solution = _solve(model, seconds=3.0, threads=threads, seed=seed)
-    save(plot_disparity(left, solution, LABELS, truth=truth, title="Left view of a synthetic scene"), picture)
+    save_figure(plot_disparity(left, solution, LABELS, truth=truth, title="Left view of a synthetic scene"), picture)
     right_share = float((solution.assignment == truth).mean())
     table = {"Model": f"synthetic stereo, {truth.size:,} pixels, {LABELS} labels"}
     after = {"True disparity": f"found at {right_share:.1%} of the pixels", "Picture": picture}

@@ -1,12 +1,9 @@
 """Pictures of results. Each function returns a Matplotlib figure, and opens no window."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.figure import Figure
-
-from heptad.shared.files import PathLike, atomic_write
 
 from .kernels.graph import Floats, Ints
 from .solver import Solution
@@ -63,12 +60,6 @@ def plot_plan(before: "PciPlan", after: "PciPlan") -> Figure:
     spread.locator_params(integer=True)
     spread.legend()
     return figure
-
-
-def save(figure: Figure, path: PathLike) -> None:
-    """Write a figure atomically, in the format that its name gives."""
-    with atomic_write(path) as stream:
-        figure.savefig(stream, format=Path(path).suffix[1:].lower(), dpi=110)
 
 
 def _draw_trace(axes: Any, solution: Solution, title: str) -> None:
