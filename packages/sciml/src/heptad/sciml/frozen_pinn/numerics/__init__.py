@@ -1,0 +1,1 @@
+"""The method: frozen features, the two linear layers, and the equations for their coefficients."""

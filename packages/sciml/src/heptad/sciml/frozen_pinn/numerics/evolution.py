@@ -1,0 +1,169 @@
+"""One solve with given settings: sample, freeze, project, integrate; and again for each block of time."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ..statement.equations import Equations
+from ..statement.expressions import Floats, Jet, T, evaluate
+from .blocks import Block, on_grid
+from .exponential import exponential_history
+from .features import Activations
+from .layout import Layout, Settings, columns, finite, lay_out
+from .planning import plan_blocks, spacing_now
+from .residual import field_sizes, field_values, mean_square, squared_residual
+from .runs import Diverged, Run
+from .stepping import BLOW_UP, choose_integrator, integrate
+from .system import System
+
+def evolve(
+    equations: Equations,
+    settings: Settings,
+    rng: np.random.Generator,
+    tick: Callable[[float], None],
+    pilot: Run | None = None,
+    *,
+    frozen: bool = False,
+) -> Run:
+    """Solve in time. `pilot`, an earlier solve, shows where neurons are needed; if `frozen`, its own are used again."""
+    assert equations.time is not None
+    if pilot and frozen:
+        plan = [(layout.span, layout.spacing) for layout in pilot.layouts]
+    else:
+        plan = plan_blocks(equations, settings, pilot)
+    layouts: list[Layout] = []
+    blocks: list[Block] = []
+    records, sizes = [], pilot and pilot.sizes
+    for k, (span, spacing) in enumerate(plan):
+        current = _current(equations, blocks, span[0])
+        if pilot and frozen:
+            layout = pilot.layouts[k]
+        else:
+            if spacing is None and equations.domain.dimension == 1:
+                spacing = spacing_now(equations, settings, layouts[-1:], partial(_stacked, equations, current))
+            layout = lay_out(equations, settings, span, rng, _guide(equations, current, pilot, span), spacing)
+        tick(span[0])
+        system = System(equations, layout, settings)
+        start = system.fit(span[0], {part: current(system.nodes.points, part)[:, 0] for part in system.parts})
+        if not np.isfinite(system.rate(span[0], start)).all() and not blocks:
+            known = {part: start[place, None] for part, place in system.parts.items()}
+            _name_undefined(equations, system, known, span[0])
+        sizes = sizes or _first_sizes(system, start)
+        tick(span[0])
+        scales = np.concatenate([np.full(place.stop - place.start, sizes[part]) for part, place in system.parts.items()])
+        history = exponential_history(system, start) if settings.integrator in ("auto", "exponential") else None
+        if history is not None:
+            settings = replace(settings, integrator="exponential")
+        else:
+            if settings.integrator in ("auto", "exponential"):
+                settings = replace(settings, integrator=choose_integrator(system, start))
+            history = integrate(system, start, settings.integrator, settings.step_tolerance, scales, tick)
+        offsets = tuple(system.parts[Jet(u)].start for u in equations.fields)
+        blocks.append(Block(layout.features, tuple(system.bases[u].layer for u in equations.fields), offsets, history))
+        layouts.append(layout)
+        records.append(_observe(system, blocks[-1], current, scales, max(4, 24 // len(plan)), rng))
+    return _judge(equations, settings, layouts, blocks, records)
+
+
+Current = Callable[[Floats, Jet], Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class _Record:
+    """A block at some times: its output weights, and the mean squares of its fields and of their misfit at its start."""
+
+    times: Floats
+    weights: dict[Jet, Floats]
+    squares: dict[Jet, float]
+    misfits: dict[str, float]
+
+
+def _current(equations: Equations, blocks: Sequence[Block], t: float) -> Current:
+    """Return a function for a field or its rate at the start of the next block, as a column."""
+    if not blocks:
+        places = ("initial", "initial_velocity")
+        return lambda x, part: finite(equations.initial[part], columns(x) | {T: t}, equations.domain, places[part.time])
+    last = blocks[-1]
+    state = last.history(np.array([t]))
+    return lambda x, part: Activations(last.features, x).values(
+        Jet(""), last.weights(state, equations.fields.index(part.field), part.time)
+    )
+
+
+def _stacked(equations: Equations, current: Current, x: Floats) -> Floats:
+    return np.array([current(x, Jet(u)) for u in equations.fields])
+
+
+def _guide(equations: Equations, current: Current, pilot: Run | None, span: tuple[float, float]) -> Callable[..., Floats]:
+    """Return the fields at the start of a block, or where they are flat then, at the end of the pilot's."""
+    probes = equations.domain.sample(50, np.random.default_rng(0))
+    if pilot and not any(np.ptp(current(probes, Jet(u))) for u in equations.fields):
+        return lambda x: on_grid(pilot.blocks, x, np.array(span[1:]))[..., 0].T
+    if span[0] == (equations.time or span)[0]:
+        # A difference quotient may step outside the domain, where the initial values need not be defined.
+        starts = [equations.initial[Jet(u)] for u in equations.fields]
+        return lambda x: np.hstack([evaluate(u, columns(x) | {T: span[0]}) + 0 * x[:, :1] for u in starts])
+    return lambda x: np.hstack([current(x, Jet(u)) for u in equations.fields])
+
+
+def _first_sizes(system: System, start: Floats) -> dict[Jet, float]:
+    """Return a guess at the norm of each field and rate: that of its start, or of what its data add to it."""
+    norms = {part: float(np.linalg.norm(start[place])) for part, place in system.parts.items()}
+    if not any(norms.values()):
+        moments = np.linspace(*system.layout.span, 33)
+        push = max(float(np.linalg.norm(system.rate(t, start))) for t in moments)
+        stiffness = max(float(np.linalg.norm(system.matrix, 1)), 1 / system.duration)
+        norms = dict.fromkeys(norms, push / math.sqrt(stiffness / system.duration))
+    return field_sizes(system.equations, norms)
+
+
+def _name_undefined(equations: Equations, system: System, states: Mapping[Jet, Floats], t: float) -> None:
+    weights = {part: system.bases[part.field].layer @ state for part, state in states.items()}
+    neurons = Activations(system.layout.features, system.nodes.points)
+    values = field_values(equations.right, neurons, system.nodes, weights) | {T: t}
+    for right in equations.right:
+        finite(right, values, equations.domain, "equation, with the initial values")
+
+
+def _observe(system: System, block: Block, current: Current, scales: Floats, count: int, rng: np.random.Generator) -> _Record:
+    equations, layout, nodes = system.equations, system.layout, system.layout.fresh.interior
+    start, end = layout.span
+    times = start + (end - start) * np.concatenate([[0], (np.arange(count) + rng.random(count)) / count, [1]])
+    states = block.history(times)[: system.size]
+    if not (sound := np.abs(states / scales[:, None]).max(axis=0) < BLOW_UP).all():
+        times = np.linspace(start, times[np.argmin(sound)], 200)
+        sound = np.abs(block.history(times)[: system.size] / scales[:, None]).max(axis=0) < BLOW_UP
+        raise Diverged(times[sound.cumprod().sum() - 1] if sound[0] else start)
+    rates = np.column_stack([system.rate(t, y) for t, y in zip(times, states.T, strict=True)])
+    weights = {part: system.bases[part.field].layer @ states[place] for part, place in system.parts.items()}
+    neurons = Activations(layout.features, nodes.points)
+    values = {part: neurons.values(Jet(""), c) for part, c in weights.items()}
+    misfits = {}
+    for k, (u, order) in enumerate(zip(equations.fields, equations.orders, strict=True)):
+        weights[Jet(u, order)] = system.bases[u].layer @ rates[system.parts[Jet(u, order - 1)]]
+        # Diffusion wipes out the misfit of the start, so that it counts for only a part of the time.
+        diffusion = {j: a for j, a in equations.slopes[k].items() if j.field == u and order == 1 and j.order in (2, 4)}
+        known = field_values(list(diffusion.values()), neurons, nodes, {part: c[:, :1] for part, c in weights.items()})
+        damping = layout.gain({j: evaluate(a, known | {T: start}) for j, a in diffusion.items()}, nodes)
+        misfit = values[Jet(u)][:, :1] - current(nodes.points, Jet(u))
+        misfits[u] = mean_square(misfit / np.sqrt(1 + np.nan_to_num(damping) * system.duration), nodes)
+    squares = {part: mean_square(value[:, 1:-1], nodes) for part, value in values.items()}
+    return _Record(times[1:-1], {part: c[:, 1:-1] for part, c in weights.items()}, squares, misfits)
+
+
+def _judge(
+    equations: Equations, settings: Settings, layouts: Sequence[Layout], blocks: Sequence[Block], records: Sequence[_Record]
+) -> Run:
+    shares = np.array([layout.span[1] - layout.span[0] for layout in layouts])
+    shares /= shares.sum()
+    norms = {part: math.sqrt(shares @ [record.squares[part] for record in records]) for part in records[0].squares}
+    sizes = field_sizes(equations, norms)
+    square = sum(
+        share * squared_residual(equations, layout, record.times, record.weights, sizes)
+        + sum(misfit / sizes[Jet(u)] ** 2 for u, misfit in record.misfits.items())
+        for share, layout, record in zip(shares, layouts, records, strict=True)
+    )
+    return Run(settings, tuple(layouts), tuple(blocks), math.sqrt(square) if square >= 0 else math.inf, sizes)

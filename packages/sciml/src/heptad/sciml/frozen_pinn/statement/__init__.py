@@ -1,0 +1,1 @@
+"""A problem as its user writes it: expressions, domain, equations and conditions."""
