@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import islice, product
 
@@ -45,6 +45,7 @@ class Table:
     columns: dict[str, list[str]]
     headings: dict[str, str]
     unused: list[str]  # the headings of the other columns
+    rows: list[list[str]] = field(default_factory=list)  # from `parse_table` alone: the header, then every row, whole
 
     def error(self, row: int, column: str, problem: str) -> InputError:
         """Return an error that points at one cell."""
@@ -105,28 +106,38 @@ def read_table(path: PathLike, wanted: Mapping[str, Sequence[str]], *, required:
     Headings match whatever their case, spaces, punctuation and remarks in brackets, and `*` stands for any letters.
     The header is the first row with all the `required` columns.
     """
-    text = read_text(path, limit=MOST_BYTES)
+    return _parse(path, read_text(path, limit=MOST_BYTES), wanted, required, whole=False)
+
+
+def parse_table(path: PathLike, text: str, wanted: Mapping[str, Sequence[str]], *, required: Sequence[str]) -> Table:
+    """Read a file's text as `read_table` does, and keep its rows whole. Case tells symbols such as t and T apart."""
+    return _parse(path, text, wanted, required, whole=True)
+
+
+def _parse(
+    path: PathLike, text: str, wanted: Mapping[str, Sequence[str]], required: Sequence[str], *, whole: bool
+) -> Table:
     try:
         best: tuple[int, list[str]] = (-1, [])
         for delimiter in _DELIMITERS:
             reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
             for header in islice(reader, HEADER_ROWS):
-                places = _matches(header, wanted)
+                places = _matches(header, wanted, cased=whole)
                 if all(name in places for name in required):
                     least = 1 + max(places[name][0] for name in required)
-                    return _body(path, text, delimiter, reader.line_num, header, places, least)
+                    return _body(path, text, delimiter, reader.line_num, header, places, least, whole)
                 best = max(best, (len(places) * len(text) + len(header), header), key=lambda pair: pair[0])
     except csv.Error as error:
         raise InputError(f"{path}: is not a CSV table ({error})") from None
-    name = next(name for name in required if name not in _matches(best[1], wanted))
+    name = next(name for name in required if name not in _matches(best[1], wanted, cased=whole))
     seen = ", ".join(repr(heading[:30]) for heading in best[1][:12]) or "nothing"
     raise InputError(f"{path}: needs a column headed {name!r}, but its header has {seen}")
 
 
-def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]], delimiter: str = ",") -> None:
     """Write CSV atomically. Text that a spreadsheet would run gets an apostrophe, which `read_table` takes off."""
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     for row in (header, *rows):
         writer.writerow(f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row)
     content = text.getvalue()
@@ -135,16 +146,24 @@ def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[o
         stream.write(content.encode("utf-8" if content.isascii() else "utf-8-sig"))
 
 
+def _unescaped(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
 def _key(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading.casefold())
 
 
-def _matches(header: list[str], wanted: Mapping[str, Sequence[str]]) -> dict[str, list[int]]:
+def _matches(header: list[str], wanted: Mapping[str, Sequence[str]], *, cased: bool) -> dict[str, list[int]]:
     """Return, for each wanted column that the header has, the columns under the first of its headings that any has."""
     whole = [_key(heading) for heading in header]
-    without_remark = [_key(re.sub(r"[(\[].*", "", heading)) for heading in header]
-    matches: dict[str, list[int]] = {}
+    symbols = [re.sub(r"[(\[].*", "", heading).strip() for heading in header]
+    without_remark = [_key(symbol) for symbol in symbols]
+    exact = {name: [i for i, symbol in enumerate(symbols) if symbol == name] for name in wanted if cased}
+    matches = {name: places for name, places in exact.items() if places}
     for name, headings in wanted.items():
+        if name in matches:
+            continue
         taken = {places[0] for places in matches.values()}
         for heading, keys in product(headings, (whole, without_remark)):
             pattern = "*".join(map(_key, heading.split("*")))
@@ -162,6 +181,7 @@ def _body(
     header: list[str],
     matches: dict[str, list[int]],
     least: int,
+    whole: bool,
 ) -> Table:
     """Read the rows below the header. Each must have at `least` that many cells."""
     header = [heading.strip() for heading in header]
@@ -176,6 +196,7 @@ def _body(
     table = Table(
         path, delimiter, [], {name: [] for name in places}, {name: header[i] for name, i in places.items()}, unused
     )
+    table.rows.extend([header] * whole)
     # An unclosed quote would swallow the rest of the file, and with it this last empty line.
     reader = csv.reader(
         islice(io.StringIO(f"{text}\n\n"), header_line, None), delimiter=delimiter, skipinitialspace=True
@@ -195,8 +216,9 @@ def _body(
             raise InputError(f"{path}, line {first_line}: ends before the column {header[least - 1]!r}")
         table.lines.append(first_line)
         for name, place in places.items():
-            cell = cells[place] if place < len(cells) else ""
-            table.columns[name].append(cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell)
+            table.columns[name].append(_unescaped(cells[place]) if place < len(cells) else "")
+        if whole:
+            table.rows.append([*map(_unescaped, cells), *[""] * len(header)][: len(header)])
     if row:
         raise InputError(
             f"{path}, line {table.lines[-1] if table.lines else header_line}: a quote is opened and never closed"

@@ -57,7 +57,19 @@ class Problem:
         tolerance: float | None = None,
         title: str | None = None,
     ) -> None:
-        given = (equation, domain, boundary, time, initial, initial_velocity, parameters, unknowns, exact, tolerance, title)
+        given = (
+            equation,
+            domain,
+            boundary,
+            time,
+            initial,
+            initial_velocity,
+            parameters,
+            unknowns,
+            exact,
+            tolerance,
+            title,
+        )
         self._keys: dict[str, Any] = {key: value for key, value in zip(_KEYS, given, strict=True) if value is not None}
         with np.errstate(all="ignore"):
             reader = _Reader(self._keys)
@@ -133,7 +145,9 @@ class _Reader:
         if not isinstance(parameters, Mapping):
             raise InputError("parameters: must be a table of names and values")
         # The domain may use constants, and the other parameters may use the domain.
-        constants = Scope(names=_definitions(parameters, lambda name, names: parse(parameters[name], Scope(names=names), ""))[0])
+        constants = Scope(
+            names=_definitions(parameters, lambda name, names: parse(parameters[name], Scope(names=names), ""))[0]
+        )
         self.domain, vector = read_domain(keys["domain"], constants)
         self.time = interval(keys["time"], constants, "time") if "time" in keys else None
         self.texts = list(keys["equation"]) if is_list(keys["equation"]) else [keys["equation"]]
@@ -145,7 +159,9 @@ class _Reader:
         self.points = self.domain.sample(200, np.random.default_rng(0))
         names, error = _definitions(
             parameters,
-            lambda name, names: self._function(parameters[name], replace(self.scope, names=names), f"parameters.{name}", name),
+            lambda name, names: self._function(
+                parameters[name], replace(self.scope, names=names), f"parameters.{name}", name
+            ),
         )
         if error:
             raise error
@@ -156,7 +172,9 @@ class _Reader:
         places = ["equation"] if len(self.texts) == 1 else [f"equation, entry {k + 1}" for k in range(len(self.texts))]
         residuals = [parse_equation(text, self.scope, place) for text, place in zip(self.texts, places, strict=True)]
         if len(unknowns) != len(residuals):
-            raise InputError(f"equation: there are {len(residuals)} for the unknowns {', '.join(unknowns)}; give one each")
+            raise InputError(
+                f"equation: there are {len(residuals)} for the unknowns {', '.join(unknowns)}; give one each"
+            )
         for name in set(unknowns) - {jet.field for residual in residuals for jet in jets(residual)}:
             raise InputError(f"equation: does not involve the unknown {name!r}")
         conditions, periodic = read_conditions(self.keys.get("boundary", {}), self.domain, self.scope, self.values)
@@ -186,9 +204,10 @@ class _Reader:
                 for suffix, part in zip(suffixes, real_parts(expression, split), strict=True)
             },
             tuple(replace(c, expression=part) for c in conditions for part in real_parts(c.expression, split)),
+            tuple(periodic),
         )
-        check_conditions(equations, periodic)
-        return replace(equations, conditions=(*equations.conditions, *periodic_conditions(equations, periodic)))
+        check_conditions(equations)
+        return replace(equations, conditions=(*equations.conditions, *periodic_conditions(equations)))
 
     def values(self, entry: Any, place: str) -> dict[str, Expression]:
         """Read one known function for all the unknowns, or a table with one for some of them."""
@@ -227,7 +246,9 @@ class _Reader:
         if names is None:
             found: dict[str, bool] = {}
             text = " ".join(map(str, self.texts))
-            for inner, word in re.findall(rf"\b(?:lap|laplacian|diff) *\( *({NAME.pattern})(?= *[,)])|({NAME.pattern})", text):
+            for inner, word in re.findall(
+                rf"\b(?:lap|laplacian|diff) *\( *({NAME.pattern})(?= *[,)])|({NAME.pattern})", text
+            ):
                 found.setdefault(inner, False)
                 for whole in {inner, word} - taken:
                     base, _, suffix = whole.rpartition("_")
@@ -248,7 +269,9 @@ class _Reader:
         return list(names)
 
     def _function(self, entry: Any, scope: Scope, place: str, name: str) -> Expression:
-        ranges = dict(zip(scope.coordinates, zip(self.domain.outer.low, self.domain.outer.high, strict=True), strict=True))
+        ranges = dict(
+            zip(scope.coordinates, zip(self.domain.outer.low, self.domain.outer.high, strict=True), strict=True)
+        )
         ranges |= {"t": self.time} if self.time else {}
         if isinstance(entry, Mapping) or hasattr(entry, "dims"):
             from .tables import interpolant

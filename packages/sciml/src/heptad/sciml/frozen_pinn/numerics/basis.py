@@ -26,7 +26,13 @@ class Basis:
 
 
 def make_basis(
-    neurons: Floats, weights: Floats, conditions: Floats, edge_weights: Floats, cutoff: float, treatment: str, line: bool
+    neurons: Floats,
+    weights: Floats,
+    conditions: Floats,
+    edge_weights: Floats,
+    cutoff: float,
+    treatment: str,
+    line: bool,
 ) -> Basis:
     """`neurons` is Φ (n, M), and `conditions` is BΦ (k, M). The weights are those of their rows' squares."""
     root, edge_root = np.sqrt(weights), np.sqrt(BOUNDARY_WEIGHT * edge_weights)
@@ -45,7 +51,9 @@ def make_basis(
         layer = np.hstack([right[rank:].T @ layer, right[:rank].T / sizes])
         amounts = (left[:, :rank] / sigma[:rank]).T * edge_root
         inside = np.vstack([free.T * root, np.zeros((rank, len(root)))])
-        return Basis(layer, inside, np.vstack([-(free.T @ lifts) @ amounts, sizes[:, None] * amounts]), conditions @ layer)
+        return Basis(
+            layer, inside, np.vstack([-(free.T @ lifts) @ amounts, sizes[:, None] * amounts]), conditions @ layer
+        )
     # On a curve or a surface no combination is exactly zero, so the null space is that of the orthonormal basis,
     # to within TRACE. It is applied as a projection, which keeps the weak directions apart from the strong.
     free, layer = svd_layer(weighted, cutoff)

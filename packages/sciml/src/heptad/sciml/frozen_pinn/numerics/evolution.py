@@ -1,7 +1,7 @@
 """One solve with given settings: sample, freeze, project, integrate; and again for each block of time."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,11 +13,12 @@ from .blocks import Block, on_grid
 from .exponential import exponential_history
 from .features import Activations
 from .layout import Layout, Settings, columns, finite, lay_out
-from .planning import plan_blocks, spacing_now
+from .planning import first_spacing, plan_blocks, spacing_at
 from .residual import field_sizes, field_values, mean_square, squared_residual
 from .runs import Diverged, Run
 from .stepping import BLOW_UP, choose_integrator, integrate
 from .system import System
+
 
 def evolve(
     equations: Equations,
@@ -37,34 +38,44 @@ def evolve(
     layouts: list[Layout] = []
     blocks: list[Block] = []
     records, sizes = [], pilot and pilot.sizes
+    open_choice = settings.integrator in ("auto", "exponential")
     for k, (span, spacing) in enumerate(plan):
         current = _current(equations, blocks, span[0])
         if pilot and frozen:
             layout = pilot.layouts[k]
         else:
             if spacing is None and equations.domain.dimension == 1:
-                spacing = spacing_now(equations, settings, layouts[-1:], partial(_stacked, equations, current))
+                if blocks:
+                    spacing = spacing_at(equations, settings, layouts, blocks, span[0])
+                else:
+                    spacing = first_spacing(equations, settings, partial(_stacked, equations, current))
             layout = lay_out(equations, settings, span, rng, _guide(equations, current, pilot, span), spacing)
         tick(span[0])
         system = System(equations, layout, settings)
         start = system.fit(span[0], {part: current(system.nodes.points, part)[:, 0] for part in system.parts})
         if not np.isfinite(system.rate(span[0], start)).all() and not blocks:
-            known = {part: start[place, None] for part, place in system.parts.items()}
-            _name_undefined(equations, system, known, span[0])
+            _name_undefined(system, start)
         sizes = sizes or _first_sizes(system, start)
+        misfits = _start_misfits(system, start, current)
+        if settings.lenient and not blocks:
+            worst = max(math.sqrt(misfit) / sizes[Jet(u)] for u, misfit in misfits.items())
+            settings = replace(settings, step_tolerance=max(settings.step_tolerance, min(worst / 2, 1e-3)))
         tick(span[0])
-        scales = np.concatenate([np.full(place.stop - place.start, sizes[part]) for part, place in system.parts.items()])
-        history = exponential_history(system, start) if settings.integrator in ("auto", "exponential") else None
+        scales = np.concatenate(
+            [np.full(place.stop - place.start, sizes[part]) for part, place in system.parts.items()]
+        )
+        history = exponential_history(system, start) if open_choice else None
         if history is not None:
             settings = replace(settings, integrator="exponential")
         else:
-            if settings.integrator in ("auto", "exponential"):
+            # Later blocks may be stiffer than the first, so an explicit choice is looked at again.
+            if open_choice and settings.integrator in ("auto", "exponential", "DOP853"):
                 settings = replace(settings, integrator=choose_integrator(system, start))
             history = integrate(system, start, settings.integrator, settings.step_tolerance, scales, tick)
         offsets = tuple(system.parts[Jet(u)].start for u in equations.fields)
         blocks.append(Block(layout.features, tuple(system.bases[u].layer for u in equations.fields), offsets, history))
         layouts.append(layout)
-        records.append(_observe(system, blocks[-1], current, scales, max(4, 24 // len(plan)), rng))
+        records.append(_observe(system, blocks[-1], misfits, scales, max(4, 24 // len(plan)), rng))
     return _judge(equations, settings, layouts, blocks, records)
 
 
@@ -97,7 +108,9 @@ def _stacked(equations: Equations, current: Current, x: Floats) -> Floats:
     return np.array([current(x, Jet(u)) for u in equations.fields])
 
 
-def _guide(equations: Equations, current: Current, pilot: Run | None, span: tuple[float, float]) -> Callable[..., Floats]:
+def _guide(
+    equations: Equations, current: Current, pilot: Run | None, span: tuple[float, float]
+) -> Callable[..., Floats]:
     """Return the fields at the start of a block, or where they are flat then, at the end of the pilot's."""
     probes = equations.domain.sample(50, np.random.default_rng(0))
     if pilot and not any(np.ptp(current(probes, Jet(u))) for u in equations.fields):
@@ -120,15 +133,31 @@ def _first_sizes(system: System, start: Floats) -> dict[Jet, float]:
     return field_sizes(system.equations, norms)
 
 
-def _name_undefined(equations: Equations, system: System, states: Mapping[Jet, Floats], t: float) -> None:
-    weights = {part: system.bases[part.field].layer @ state for part, state in states.items()}
-    neurons = Activations(system.layout.features, system.nodes.points)
-    values = field_values(equations.right, neurons, system.nodes, weights) | {T: t}
+def _name_undefined(system: System, start: Floats) -> None:
+    equations, neurons = system.equations, Activations(system.layout.features, system.nodes.points)
+    values = field_values(equations.right, neurons, system.nodes, system.weights(start[:, None]))
+    values[T] = system.layout.span[0]
     for right in equations.right:
         finite(right, values, equations.domain, "equation, with the initial values")
 
 
-def _observe(system: System, block: Block, current: Current, scales: Floats, count: int, rng: np.random.Generator) -> _Record:
+def _start_misfits(system: System, start: Floats, current: Current) -> dict[str, float]:
+    """Return each field's mean square misfit at a block's start. Where diffusion wipes it out, it counts for less."""
+    equations, layout, nodes = system.equations, system.layout, system.layout.fresh.interior
+    neurons, weights = Activations(layout.features, nodes.points), system.weights(start[:, None])
+    misfits = {}
+    for u, order, slopes in zip(equations.fields, equations.orders, equations.slopes, strict=True):
+        diffusion = {jet: a for jet, a in slopes.items() if jet.field == u and order == 1 and jet.order in (2, 4)}
+        values = field_values([Jet(u), *diffusion.values()], neurons, nodes, weights) | {T: layout.span[0]}
+        damping = np.nan_to_num(layout.gain({jet: evaluate(a, values) for jet, a in diffusion.items()}, nodes))
+        misfit = values[Jet(u)] - current(nodes.points, Jet(u))
+        misfits[u] = mean_square(misfit / np.sqrt(1 + damping * system.duration), nodes)
+    return misfits
+
+
+def _observe(
+    system: System, block: Block, misfits: dict[str, float], scales: Floats, count: int, rng: np.random.Generator
+) -> _Record:
     equations, layout, nodes = system.equations, system.layout, system.layout.fresh.interior
     start, end = layout.span
     times = start + (end - start) * np.concatenate([[0], (np.arange(count) + rng.random(count)) / count, [1]])
@@ -138,24 +167,21 @@ def _observe(system: System, block: Block, current: Current, scales: Floats, cou
         sound = np.abs(block.history(times)[: system.size] / scales[:, None]).max(axis=0) < BLOW_UP
         raise Diverged(times[sound.cumprod().sum() - 1] if sound[0] else start)
     rates = np.column_stack([system.rate(t, y) for t, y in zip(times, states.T, strict=True)])
-    weights = {part: system.bases[part.field].layer @ states[place] for part, place in system.parts.items()}
+    weights = system.weights(states)
     neurons = Activations(layout.features, nodes.points)
     values = {part: neurons.values(Jet(""), c) for part, c in weights.items()}
-    misfits = {}
-    for k, (u, order) in enumerate(zip(equations.fields, equations.orders, strict=True)):
+    for u, order in zip(equations.fields, equations.orders, strict=True):
         weights[Jet(u, order)] = system.bases[u].layer @ rates[system.parts[Jet(u, order - 1)]]
-        # Diffusion wipes out the misfit of the start, so that it counts for only a part of the time.
-        diffusion = {j: a for j, a in equations.slopes[k].items() if j.field == u and order == 1 and j.order in (2, 4)}
-        known = field_values(list(diffusion.values()), neurons, nodes, {part: c[:, :1] for part, c in weights.items()})
-        damping = layout.gain({j: evaluate(a, known | {T: start}) for j, a in diffusion.items()}, nodes)
-        misfit = values[Jet(u)][:, :1] - current(nodes.points, Jet(u))
-        misfits[u] = mean_square(misfit / np.sqrt(1 + np.nan_to_num(damping) * system.duration), nodes)
     squares = {part: mean_square(value[:, 1:-1], nodes) for part, value in values.items()}
     return _Record(times[1:-1], {part: c[:, 1:-1] for part, c in weights.items()}, squares, misfits)
 
 
 def _judge(
-    equations: Equations, settings: Settings, layouts: Sequence[Layout], blocks: Sequence[Block], records: Sequence[_Record]
+    equations: Equations,
+    settings: Settings,
+    layouts: Sequence[Layout],
+    blocks: Sequence[Block],
+    records: Sequence[_Record],
 ) -> Run:
     shares = np.array([layout.span[1] - layout.span[0] for layout in layouts])
     shares /= shares.sum()

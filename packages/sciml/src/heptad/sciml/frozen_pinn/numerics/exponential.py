@@ -49,7 +49,9 @@ def exponential_history(system: System, start: Floats) -> Exponential | None:
     generator[:n, n:] = step * np.hstack(inputs)
     starts = np.hstack([np.tile(start, (intervals, 1)), *added])
     # The added states take the scale of their input, so that the generator's norm does not follow the units of u.
-    scales = np.concatenate([np.full(len(s), np.abs(b).sum() * step or 1.0) for b, s in zip(inputs, shifts, strict=True)])
+    scales = np.concatenate(
+        [np.full(len(s), np.abs(b).sum() * step or 1.0) for b, s in zip(inputs, shifts, strict=True)]
+    )
     generator[:n, n:] /= scales
     starts[:, n:] *= scales
     history = Exponential(edges, generator, starts)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,27 +11,19 @@ from heptad.shared import InputError
 
 from ..statement.equations import Condition, Equations
 from ..statement.expressions import Expression, Floats, Jet, T, Values, coordinates, evaluate
-from ..statement.shapes import Domain
+from ..statement.shapes import Ball, Domain
 from .features import Activations, Features
-from .nodes import Nodes, boundary_nodes, interior_nodes, random_nodes
+from .nodes import Nodes, boundary_nodes, interior_nodes, random_nodes, toward_extremes
 from .sampling import Draw, draw_features
 from .spacing import Spacing
+
+# Above three dimensions, the points are chosen among this many times their number.
+SPARE = 20
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The choices of one solve.
-
-    sampler         "graded", "elm", "swim", "projected" or "axial"
-    width           the number of neurons
-    scale           their steepness, on the domain scaled to [−1, 1]
-    points          collocation points per neuron
-    cutoff          the SVD layer keeps the directions with σ/σ_max above this
-    boundary        "layer" builds the conditions into the basis, and "rows" adds equations for them
-    integrator      "exponential", one of SciPy's, or "auto"
-    step_tolerance  the integrator's
-    blocks          on a line, how many times the neurons are drawn; 0 lets the solution decide
-    """
+    """The choices of one solve, as `solve` describes them. With 0 `blocks`, the solution decides."""
 
     sampler: str = "graded"
     width: int = 60
@@ -41,6 +34,7 @@ class Settings:
     integrator: str = "auto"
     step_tolerance: float = 1e-4
     blocks: int = 0
+    lenient: bool = True  # whether the step tolerance may rise to the error with which the basis holds the start
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,10 +56,13 @@ class Layout:
 
     def wavenumbers(self, points: Floats) -> Floats:
         """Return about the highest wavenumber that the neurons resolve along each axis, shape (n, d)."""
-        count = len(self.features.biases)
+        count = len(self.features)
         if self.spacing:
             return 1.5 * count * self.spacing.density(points)
-        return np.broadcast_to(count ** (1 / self.domain.dimension) / self.domain.half, points.shape)
+        # It is no lower than that of the domain's slowest mode, which in a ball of many dimensions is high.
+        d = self.domain.dimension
+        slowest = (d / 2 + 2) / d**0.5 if isinstance(self.domain.outer, Ball) else np.pi / 2
+        return np.broadcast_to(max(count ** (1 / d), slowest) / self.domain.half, points.shape)
 
     def gain(self, coefficients: Mapping[Jet, Any], nodes: Nodes) -> Any:
         """Return Σ |a_α| K^α, shape (n, 1 or m): what an operator makes of a unit wave at those wavenumbers."""
@@ -90,16 +87,19 @@ def lay_out(
     domain, d = equations.domain, equations.domain.dimension
     features = draw_features(settings.sampler, Draw(domain, settings.width, settings.scale, rng, guide, spacing))
     n = round(settings.points * settings.width)
-    if spacing:
-        inside = spacing.nodes(n), spacing.fresh_nodes(2 * settings.width, rng)
-    else:
-        inside = interior_nodes(domain, n, rng), random_nodes(domain, 1500, rng)
-    counts = min(n // 2, round(6 * d * n ** (1 - 1 / d))), 800
     groups = dict.fromkeys(condition.sides for condition in equations.conditions)
-    collocation, fresh = (
-        Points(nodes, {sides: boundary_nodes(domain, sides, count, rng, fresh=fresh) for sides in groups})
-        for nodes, count, fresh in zip(inside, counts, (False, True), strict=True)
-    )
+
+    def place(inside: int, on_edge: int, fresh: bool) -> Points:
+        spare = SPARE if d > 3 else 1
+        if spacing:
+            nodes = spacing.fresh_nodes(2 * settings.width, rng) if fresh else spacing.nodes(inside)
+        else:
+            nodes = (random_nodes if fresh else interior_nodes)(domain, spare * inside, rng)
+        edges = {sides: boundary_nodes(domain, sides, spare * on_edge, rng, fresh=fresh) for sides in groups}
+        thin = partial(toward_extremes, centre=domain.centre, directions=features.weights, share=1 / spare, rng=rng)
+        return Points(thin(nodes), {sides: thin(edge) for sides, edge in edges.items()})
+
+    collocation, fresh = place(n, min(n // 2, round(6 * d * n ** (1 - 1 / d))), False), place(1500, 800, True)
     return Layout(domain, span, features, collocation, fresh, spacing)
 
 
@@ -118,7 +118,9 @@ class Trace:
         return self._here.operator(coefficients) - (self._opposite.operator(coefficients) if self._opposite else 0)
 
     def values(self, jet: Jet, coefficients: Floats) -> Floats:
-        return self._here.values(jet, coefficients) - (self._opposite.values(jet, coefficients) if self._opposite else 0)
+        return self._here.values(jet, coefficients) - (
+            self._opposite.values(jet, coefficients) if self._opposite else 0
+        )
 
 
 def columns(points: Floats) -> dict[Any, Floats]:

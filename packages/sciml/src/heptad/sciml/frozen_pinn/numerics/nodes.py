@@ -60,6 +60,24 @@ def boundary_nodes(domain: Domain, sides: Sequence[int], n: int, rng: np.random.
     return Nodes(np.concatenate(points), np.concatenate(weights), np.concatenate(normals))
 
 
+def toward_extremes(nodes: Nodes, centre: Floats, directions: Floats, share: float, rng: np.random.Generator) -> Nodes:
+    """Keep a share of the points, favouring those far out along the given directions, and weight them to make up for it.
+
+    In many dimensions, nearly all of a domain projects close to its centre. Neurons that share a direction would be
+    free to do anything in the rest.
+    """
+    if share == 1:
+        return nodes
+    offsets = nodes.points - centre
+    reach = ((offsets @ (directions.T @ directions)) * offsets).sum(axis=1)
+    odds = (reach / reach.max()) ** 4
+    chances = np.minimum(share * (1 + odds / odds.mean()) / 2, 1)
+    kept = rng.random(len(chances)) < chances
+    kept[reach.argmax()] = True
+    normals = None if nodes.normals is None else nodes.normals[kept]
+    return Nodes(nodes.points[kept], (nodes.weights / chances)[kept], normals)
+
+
 def _side(shape: Shape, k: int, n: int, rng: np.random.Generator, fresh: bool) -> tuple[Floats, Floats, Floats]:
     d = len(shape.low)
     if isinstance(shape, Ball):
@@ -128,4 +146,6 @@ def _crossings(shape: Shape, x: float) -> Floats:
         return np.zeros(0)
     if isinstance(shape, Box):
         return np.array([shape.low[1], shape.high[1]])
-    return np.asarray(shape.centre[1] + math.sqrt(max(shape.radius**2 - (x - shape.centre[0]) ** 2, 0)) * np.array([-1, 1]))
+    return np.asarray(
+        shape.centre[1] + math.sqrt(max(shape.radius**2 - (x - shape.centre[0]) ** 2, 0)) * np.array([-1, 1])
+    )

@@ -8,24 +8,73 @@ import numpy as np
 
 from ..statement.equations import Equations
 from ..statement.expressions import Floats
-from .blocks import on_grid
+from .blocks import Block, block_of, on_grid
 from .layout import Layout, Settings
 from .runs import Run
-from .spacing import KNOTS, Spacing, even_spacing, spacing_for, steepness
+from .spacing import KNOTS, Spacing, blurred, even_spacing, spacing_for, steepness
 
-# The moments at which an earlier solve is looked at, the blocks when there is none, and how much more a block's
-# points may cost than those of any one moment in it.
-MOMENTS, BLIND_BLOCKS, WASTE = 33, 8, 1.3
+# The moments at which an earlier solve is looked at, and how much more a block's points may cost than those of any
+# one moment.
+MOMENTS, WASTE = 65, 1.3
+# In neurons: the blur that takes the ripples off an unresolved front, and the one that keeps the spacing smooth.
+RIPPLE, SMOOTHING = 1.5, 5.0
+
+Span = tuple[float, float]
 
 
-def _probes(equations: Equations, layouts: Sequence[Layout]) -> Floats:
-    """Return points of a line that are as dense as those of any of the layouts. They stop just short of its ends."""
+def plan_blocks(equations: Equations, settings: Settings, pilot: Run | None) -> list[tuple[Span, Spacing | None]]:
+    """Return each block's span, and its spacing if the pilot can tell it. A block ends when the fronts have moved."""
+    assert equations.time is not None
+    count = settings.blocks or 1
+    if pilot is None or equations.domain.dimension > 1:
+        return [(span, None) for span in pairwise(np.linspace(*equations.time, count + 1).tolist())]
+    each = math.ceil((MOMENTS - 1) / count)
+    times = np.linspace(*equations.time, each * count + 1)
+    x, rates = _seen(equations, pilot.layouts, pilot.blocks, times)
+    cuts = list(range(0, len(times), each))
+    if not settings.blocks:
+        cuts, worst = [0], np.trapezoid(rates, x, axis=0).max()
+        for k in range(3, len(times)):
+            if np.trapezoid(rates[:, cuts[-1] : k + 1].max(axis=1), x) > WASTE * worst and k - cuts[-1] > 2:
+                cuts.append(k - 1)
+        cuts.append(len(times) - 1)
+    return [((times[a], times[b]), _spacing(x, rates[:, a : b + 1], settings)) for a, b in pairwise(cuts)]
+
+
+def spacing_at(
+    equations: Equations, settings: Settings, layouts: Sequence[Layout], blocks: Sequence[Block], t: float
+) -> Spacing:
+    """Return the spacing that suits a solution at one moment."""
+    return _spacing(*_seen(equations, layouts, blocks, np.array([t])), settings)
+
+
+def first_spacing(equations: Equations, settings: Settings, fields: Callable[[Floats], Floats]) -> Spacing:
+    """Return the spacing that suits the initial values, which `fields` gives at points as (fields, n, 1)."""
     (low,), (high,) = equations.domain.outer.low, equations.domain.outer.high
-    x = np.linspace(low, high, 2 * KNOTS)
-    if spacings := [layout.spacing for layout in layouts if layout.spacing]:
-        x = np.unique(np.concatenate([spacing.positions for spacing in spacings]))
-        x = spacing_for(x, np.max([spacing.density(x) for spacing in spacings], axis=0), 1e-3).positions
-    return np.clip(x, low + 1e-9 * (high - low), high - 1e-9 * (high - low))
+    x = even_spacing(low, high).at(np.linspace(0, 1, 4 * KNOTS))
+    # They need not be defined at the very ends.
+    values = fields(np.clip(x, low + 1e-9 * (high - low), high - 1e-9 * (high - low))[:, None])
+    return _spacing(x, _steepness(equations, x, blurred(values, 2.0, bool(equations.periodic))), settings)
+
+
+def _seen(
+    equations: Equations, layouts: Sequence[Layout], blocks: Sequence[Block], times: Floats
+) -> tuple[Floats, Floats]:
+    """Return points of the line, and a solution's steepness there at each of the times."""
+    owners, grids, rates = block_of(blocks, times), [], []
+    for k in np.unique(owners):
+        spacing, width = layouts[k].spacing, len(layouts[k].features)
+        assert spacing is not None
+        x = spacing.at(np.linspace(0, 1, KNOTS))
+        values = on_grid(blocks, x[:, None], times[owners == k])
+        grids.append(x)
+        rates.append(
+            _steepness(equations, x, blurred(values, max(RIPPLE * KNOTS / width, 1), bool(equations.periodic)))
+        )
+    x = np.unique(np.concatenate(grids))
+    return x, np.column_stack(
+        [np.interp(x, own, rate) for own, part in zip(grids, rates, strict=True) for rate in part.T]
+    )
 
 
 def _steepness(equations: Equations, x: Floats, fields: Floats) -> Floats:
@@ -38,39 +87,6 @@ def _steepness(equations: Equations, x: Floats, fields: Floats) -> Floats:
 
 
 def _spacing(x: Floats, rates: Floats, settings: Settings) -> Spacing:
+    # One block of the paper's samplers is its solve without resampling.
     density = np.ones(len(x)) if settings.blocks == 1 and settings.sampler != "graded" else rates.max(axis=1)
-    return spacing_for(x, density, min(0.1, 6 / settings.width))
-
-
-def spacing_now(
-    equations: Equations, settings: Settings, earlier: Sequence[Layout], fields: Callable[[Floats], Floats]
-) -> Spacing:
-    """Return the spacing for the fields at one moment, which `fields` gives at points as (fields, n, 1)."""
-    x = _probes(equations, earlier)
-    return _spacing(x, _steepness(equations, x, fields(x[:, None])), settings)
-
-
-def steady_spacing(equations: Equations, settings: Settings, pilot: Run | None) -> Spacing:
-    if pilot is None:
-        return even_spacing(equations.domain.outer.low[0], equations.domain.outer.high[0])
-    return spacing_now(equations, settings, pilot.layouts, lambda x: on_grid(pilot.blocks, x, np.zeros(1)))
-
-
-def plan_blocks(equations: Equations, settings: Settings, pilot: Run | None) -> list[tuple[tuple[float, float], Spacing | None]]:
-    """Return each block's span, and its spacing if the pilot can tell it. A block ends when the fronts have moved."""
-    assert equations.time is not None
-    if pilot is None or equations.domain.dimension > 1:
-        count = settings.blocks or (1 if equations.linear or equations.domain.dimension > 1 else BLIND_BLOCKS)
-        return [(span, None) for span in pairwise(np.linspace(*equations.time, count + 1).tolist())]
-    each = math.ceil((MOMENTS - 1) / (settings.blocks or 1))
-    times = np.linspace(*equations.time, each * (settings.blocks or 1) + 1)
-    x = _probes(equations, pilot.layouts)
-    rates = _steepness(equations, x, on_grid(pilot.blocks, x[:, None], times))
-    cuts = list(range(0, len(times), each))
-    if not settings.blocks and not equations.linear:
-        cuts, worst = [0], np.trapezoid(rates, x, axis=0).max()
-        for k in range(2, len(times)):
-            if np.trapezoid(rates[:, cuts[-1] : k + 1].max(axis=1), x) > WASTE * worst and k - cuts[-1] > 1:
-                cuts.append(k - 1)
-        cuts.append(len(times) - 1)
-    return [((times[a], times[b]), _spacing(x, rates[:, a : b + 1], settings)) for a, b in pairwise(cuts)]
+    return spacing_for(x, density, min(0.1, SMOOTHING / settings.width))

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ..statement.expressions import Floats
 from ..statement.shapes import Domain, Polygon, directions
 from .features import Features
+from .poles import draw_poles
 from .spacing import Spacing
 
 S = math.atanh(0.5)
 # On a line, a graded neuron's two points are this many neurons apart, and this many neurons lie beyond each end.
-STRIDE, BEYOND = 5.0, 10
+STRIDE, BEYOND = 6.5, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +44,11 @@ class Draw:
 
 
 def draw_features(sampler: str, draw: Draw) -> Features:
-    weights, biases = SAMPLERS[sampler](draw)
-    return Features(draw.domain.centre, weights / draw.domain.half, biases).with_constant()
+    """Return the neurons, and the constant 1 as one more that is saturated everywhere."""
+    domain = draw.domain
+    poles = draw_poles(domain, 2 * draw.width // 5, draw.rng) if sampler == "conformal" else ()
+    weights, biases = SAMPLERS[sampler](replace(draw, width=draw.width - sum(len(pole.biases) for pole in poles)))
+    return Features(domain.centre, np.vstack([weights / domain.half, 0 * domain.half]), np.append(biases, 40.0), poles)
 
 
 def pair_neurons(first: Floats, second: Floats, scale: float = 1.0) -> tuple[Floats, Floats]:
@@ -72,7 +77,9 @@ def projected(draw: Draw) -> tuple[Floats, Floats]:
     first, second = draw.points(4 * draw.width), draw.points(4 * draw.width)
     count, dimension = first.shape
     chosen = np.arange(count), draw.rng.integers(draw.values(first[:1]).shape[1], size=count)
-    gradient = np.column_stack([(draw.values(first + h) - draw.values(first - h))[chosen] for h in 1e-4 * np.eye(dimension)])
+    gradient = np.column_stack(
+        [(draw.values(first + h) - draw.values(first - h))[chosen] for h in 1e-4 * np.eye(dimension)]
+    )
     flat = ~gradient.any(axis=1)
     gradient[flat] = (second - first)[flat]
     gradient /= np.abs(gradient).max(axis=1, keepdims=True)
@@ -88,7 +95,7 @@ def axial(draw: Draw) -> tuple[Floats, Floats]:
     return steepness * np.eye(d)[np.arange(draw.width) % d], rng.uniform(-eta, eta, draw.width)
 
 
-def graded(draw: Draw) -> tuple[Floats, Floats]:
+def graded(draw: Draw, *, near_rims: bool = True) -> tuple[Floats, Floats]:
     """SWIM pairs that are spread evenly, and lie as close together as the number of neurons can support."""
     rng, width, d = draw.rng, draw.width, draw.domain.dimension
     if draw.spacing:
@@ -99,7 +106,7 @@ def graded(draw: Draw) -> tuple[Floats, Floats]:
     middles = 1.2 * draw.points(width)
     lengths = 10 / width ** (1 / d) / rng.uniform(0.6, 1.0, width)
     # A solution is singular just behind a hole's rim and at an inward corner, so half the neurons pass through those.
-    if spots := _singular_spots(draw, width // 2):
+    if near_rims and (spots := _singular_spots(draw, width // 2)):
         middles[: width // 2], lengths[: width // 2] = spots[0], np.minimum(spots[1], lengths[: width // 2])
     steps = lengths[:, None] * directions(width, d, rng) / 2
     return pair_neurons(middles - steps, middles + steps, draw.scale)
@@ -140,6 +147,7 @@ def _by_slope(draw: Draw, first: Floats, second: Floats, nearest: float = 0.0) -
 
 SAMPLERS: dict[str, Callable[[Draw], tuple[Floats, Floats]]] = {
     "graded": graded,
+    "conformal": partial(graded, near_rims=False),
     "elm": elm,
     "swim": swim,
     "projected": projected,

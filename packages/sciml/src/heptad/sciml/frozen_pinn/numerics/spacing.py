@@ -11,7 +11,7 @@ from .nodes import Nodes, gauss
 KNOTS = 1025
 PANEL = 16
 # The finest spacing, as a share of the line; and how fast the wanted spacing may grow with distance.
-FINEST, GRADING = 1e-4, 1.0
+FINEST, GRADING = 1e-4, 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,10 @@ def steepness(x: Floats, values: Floats, periodic: bool) -> Floats:
     more than GRADING per unit of distance, so that the points thin out gradually around a shock.
     """
     length = x[-1] - x[0]
-    rate, derivative = np.full(values.shape, 2 / length), values / (np.ptp(values) or 1.0)
+    rate, derivative = (
+        np.full(values.shape, 2 / length),
+        values / (max(np.ptp(values), 1e-3 * np.abs(values).max()) or 1.0),
+    )
     for k in (1, 2, 3):
         derivative = np.gradient(derivative, x, axis=0, edge_order=2)
         rate = np.maximum(rate, np.abs(derivative) ** (1 / k))
@@ -73,9 +76,18 @@ def spacing_for(x: Floats, density: Floats, smoothing: float) -> Spacing:
     """Return the spacing with a density given at the points x, smoothed over a width `smoothing` in ξ."""
     mass = np.append(0, np.cumsum((density[1:] + density[:-1]) * np.diff(x)))
     positions = np.interp(np.linspace(0, mass[-1], KNOTS), mass, x)
-    reach = min(KNOTS - 1, math.ceil(4 * smoothing * KNOTS))
-    kernel = np.exp(-0.5 * np.linspace(-4, 4, 2 * reach + 1) ** 2)
-    padded = np.pad(positions - x[0], reach, mode="reflect", reflect_type="odd")
-    smooth = x[0] + np.convolve(padded, kernel / kernel.sum(), mode="valid")
+    smooth = x[0] + blurred((positions - x[0])[None, :, None], smoothing * KNOTS, periodic=False).ravel()
     smooth[[0, -1]] = x[[0, -1]]
     return Spacing(smooth)
+
+
+def blurred(values: Floats, width: float, periodic: bool) -> Floats:
+    """Return (fields, n, m) values after a Gaussian blur of `width` entries along n. Straight lines stay as they are."""
+    n = values.shape[1]
+    reach = min(n - 1, math.ceil(5 * width))
+    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
+    if periodic:
+        padded = np.pad(values[:, :-1], ((0, 0), (reach, reach + 1), (0, 0)), mode="wrap")
+    else:
+        padded = np.pad(values, ((0, 0), (reach, reach), (0, 0)), mode="reflect", reflect_type="odd")
+    return np.apply_along_axis(np.convolve, 1, padded, kernel / kernel.sum(), mode="valid")

@@ -14,11 +14,14 @@ from .features import Activations
 from .histories import Panels
 from .layout import Layout, Settings, Trace, columns, finite, lay_out
 from .nodes import Nodes
-from .planning import steady_spacing
+from .planning import spacing_at
 from .residual import field_sizes, field_values, mean_square, squared_residual
 from .runs import Diverged, Run
+from .spacing import even_spacing
 
 MOST_STEPS = 40
+# A smooth residual does more harm than one at the highest wavenumber, so the interior counts for more.
+INSIDE = 10.0
 Row = tuple[Expression, Mapping[Jet, Expression], Activations | Trace, Nodes, str]
 
 
@@ -37,20 +40,30 @@ def settle(
     def guess(x: Floats) -> Floats:
         if pilot:
             return on_grid(pilot.blocks, x, np.zeros(1))[..., 0].T
-        return np.hstack([finite(equations.initial.get(Jet(u), ZERO), columns(x), equations.domain, "initial") for u in fields])
+        return np.hstack(
+            [finite(equations.initial.get(Jet(u), ZERO), columns(x), equations.domain, "initial") for u in fields]
+        )
 
     if pilot and frozen:
         layout = pilot.layouts[0]
     else:
-        spacing = steady_spacing(equations, settings, pilot) if equations.domain.dimension == 1 else None
+        spacing, box = None, equations.domain.outer
+        if equations.domain.dimension == 1:
+            spacing = (
+                spacing_at(equations, settings, pilot.layouts, pilot.blocks, 0)
+                if pilot
+                else even_spacing(box.low[0], box.high[0])
+            )
         layout = lay_out(equations, settings, (0.0, 1.0), rng, guess if pilot else None, spacing)
     nodes = layout.collocation.interior
     neurons = Activations(layout.features, nodes.points)
-    rows: list[Row] = [(f, a, neurons, nodes, "equation") for f, a in zip(equations.right, equations.slopes, strict=True)]
+    rows: list[Row] = [
+        (f, a, neurons, nodes, "equation") for f, a in zip(equations.right, equations.slopes, strict=True)
+    ]
     for condition in equations.conditions:
         trace = Trace(condition, layout, layout.collocation)
         rows.append((condition.expression, condition.slopes, trace, trace.nodes, condition.place))
-    weights = np.zeros((len(fields), len(layout.features.biases)))
+    weights = np.zeros((len(fields), len(layout.features)))
     if not equations.linear:
         root = np.sqrt(nodes.weights)[:, None]
         weights = least_squares(root * neurons.matrix(Jet("")), root * guess(nodes.points), 1e-8).T
@@ -58,9 +71,13 @@ def settle(
     by_field = {Jet(u): c[:, None] for u, c in zip(fields, weights, strict=True)}
     fresh = layout.fresh.interior
     values = Activations(layout.features, fresh.points).values(Jet(""), weights.T)
-    sizes = field_sizes(equations, {part: math.sqrt(mean_square(values[:, [k]], fresh)) for k, part in enumerate(by_field)})
+    sizes = field_sizes(
+        equations, {part: math.sqrt(mean_square(values[:, [k]], fresh)) for k, part in enumerate(by_field)}
+    )
     square = squared_residual(equations, layout, np.zeros(1), by_field, sizes)
-    block = Block(layout.features, tuple(by_field.values()), (0,) * len(fields), Panels(np.arange(2.0), np.ones((1, 1, 1))))
+    block = Block(
+        layout.features, tuple(by_field.values()), (0,) * len(fields), Panels(np.arange(2.0), np.ones((1, 1, 1)))
+    )
     residual = math.sqrt(square) if square >= 0 else math.inf
     return Run(replace(settings, integrator="none", boundary="rows"), (layout,), (block,), residual, sizes)
 
@@ -82,10 +99,17 @@ def _gauss_newton(
     fields, (count, width) = equations.fields, weights.shape
 
     def state(row: Row, weights: Floats) -> dict[object, Floats]:
-        return field_values([row[0]], row[2], row[3], {Jet(u): c[:, None] for u, c in zip(fields, weights, strict=True)})
+        return field_values(
+            [row[0]], row[2], row[3], {Jet(u): c[:, None] for u, c in zip(fields, weights, strict=True)}
+        )
 
     # A field that only appears differentiated is known up to a constant. Its mean is set to zero.
-    used = {jet.field for _, slopes, where, _, _ in rows for jet in slopes if not jet.order and not getattr(where, "periodic", False)}
+    used = {
+        jet.field
+        for _, slopes, where, _, _ in rows
+        for jet in slopes
+        if not jet.order and not getattr(where, "periodic", False)
+    }
     mean = rows[0][3].weights @ rows[0][2].operator({Jet(""): np.ones(1)}) if used != set(fields) else np.zeros(width)
     gauge = np.kron(np.eye(count)[[u not in used for u in fields]], mean)
     for _ in range(MOST_STEPS):
@@ -97,14 +121,23 @@ def _gauss_newton(
             place += "" if equations.linear else ", with the first guess in `initial`"
             coefficients = {jet: finite(a, values, layout.domain, place) for jet, a in slopes.items()}
             gain = layout.gain(coefficients, nodes)
-            factors.append(np.sqrt(nodes.weights)[:, None] / np.maximum(gain, 1e-6 * gain.max() or 1.0))
-            parts = [neurons.operator({j: a * factors[-1] for j, a in coefficients.items() if j.field == u}) for u in fields]
+            factors.append(
+                (INSIDE if row[2] is rows[0][2] else 1)
+                * np.sqrt(nodes.weights)[:, None]
+                / np.maximum(gain, 1e-6 * gain.max() or 1.0)
+            )
+            parts = [
+                neurons.operator({j: a * factors[-1] for j, a in coefficients.items() if j.field == u}) for u in fields
+            ]
             blocks.append(np.hstack(parts) if count > 1 else parts[0])
             misfits.append(factors[-1] * finite(expression, values, layout.domain, place))
         matrix, misfit = np.vstack(blocks), np.vstack(misfits)
         del blocks, parts
         # The damping holds the whole of c small, and not just its change.
-        step = least_squares(matrix, matrix @ weights.reshape(-1, 1) - misfit, cutoff / 100).reshape(count, width) - weights
+        step = (
+            least_squares(matrix, matrix @ weights.reshape(-1, 1) - misfit, cutoff / 100).reshape(count, width)
+            - weights
+        )
         if equations.linear:
             return np.asarray(weights + step)
         before, predicted = np.linalg.norm(misfit), np.linalg.norm(misfit + matrix @ step.reshape(-1, 1))

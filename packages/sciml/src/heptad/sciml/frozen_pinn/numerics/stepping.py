@@ -17,14 +17,14 @@ INTEGRATORS = ("DOP853", "RK45", "LSODA", "BDF", "Radau")
 # A solution that outgrows its data by this factor has blown up.
 BLOW_UP = 1e12
 # Up to this product of the fastest rate and the duration, explicit steps cost less than factoring matrices.
-_EXPLICIT = 3000
+_EXPLICIT = 500
 
 
 def choose_integrator(system: System, start: Floats) -> str:
     """Choose from the Jacobian's eigenvalues: explicit if they are small, BDF if the large ones are damped, else Radau."""
     jacobian = np.nan_to_num(system.jacobian(system.layout.span[0], start))
     rates = linalg.eigvals(jacobian) * system.duration
-    large = rates[np.abs(rates) > _EXPLICIT / 30]
+    large = rates[np.abs(rates) > _EXPLICIT / 5]
     if (np.abs(large.imag) > -large.real).sum() > 0.2 * len(large):
         return "DOP853" if np.abs(rates).max() < _EXPLICIT else "Radau"
     return "LSODA"

@@ -51,7 +51,9 @@ class System:
         self.nodes = layout.collocation.interior
         self._known = columns(self.nodes.points)
         neurons = Activations(layout.features, self.nodes.points)
-        self.conditions = {u: [c for c in equations.conditions if jets(c.expression)[0].field == u] for u in equations.fields}
+        self.conditions = {
+            u: [c for c in equations.conditions if jets(c.expression)[0].field == u] for u in equations.fields
+        }
         self.bases = self._bases(neurons, settings)
         parts = [Jet(u, k) for u, order in zip(equations.fields, equations.orders, strict=True) for k in range(order)]
         ends = list(accumulate((self.bases[part.field].layer.shape[1] for part in parts), initial=0))
@@ -98,6 +100,10 @@ class System:
             state[place] = basis.inside @ values[part] + basis.edge @ data(np.array([t]))[:, 0]
         return state
 
+    def weights(self, states: Floats) -> dict[Jet, Floats]:
+        """Return the neurons' output weights for each field and rate, given states as columns."""
+        return {part: self.bases[part.field].layer @ states[place] for part, place in self.parts.items()}
+
     def _values(self, t: float, y: Floats) -> dict[object, object]:
         return {T: t} | {jet: (matrix @ y[self.parts[_part(jet)]])[:, None] for jet, matrix in self._jets.items()}
 
@@ -107,11 +113,13 @@ class System:
         for u, conditions in self.conditions.items():
             key = tuple((c.sides, *((replace(jet, field=""), a) for jet, a in c.slopes.items())) for c in conditions)
             if key not in made:
-                rows, weights = [np.zeros((0, len(layout.features.biases)))], [np.zeros(0)]
+                rows, weights = [np.zeros((0, len(layout.features)))], [np.zeros(0)]
                 for condition in conditions:
                     trace = Trace(condition, layout, layout.collocation)
                     known = columns(trace.nodes.points)
-                    coefficients = {j: finite(a, known, layout.domain, condition.place) for j, a in condition.slopes.items()}
+                    coefficients = {
+                        j: finite(a, known, layout.domain, condition.place) for j, a in condition.slopes.items()
+                    }
                     gain = layout.gain(coefficients, trace.nodes)[:, 0]
                     rows.append(trace.operator(coefficients))
                     weights.append(trace.nodes.weights / np.where(gain > 0, gain, np.inf) ** 2)
@@ -143,7 +151,9 @@ class System:
             derivatives = {jet: bind(a, self._known) for jet, a in slopes(rest).items()}
             self._terms.append((rows, inside, bind(rest, self._known), derivatives))
         else:
-            self._force(rows, inside, lambda t: finite(rest, self._known | {T: t}, domain, "equation"), T in leaves(rest))
+            self._force(
+                rows, inside, lambda t: finite(rest, self._known | {T: t}, domain, "equation"), T in leaves(rest)
+            )
 
     def _add_boundary(self, k: int, settings: Settings) -> None:
         """Make the misfit e = Bu − g obey (∂_t + κ)^p e = 0. For p = 1 that is (Bu)_t = g_t − κ(Bu − g)."""
@@ -176,7 +186,8 @@ class System:
     def _boundary_data(self, u: str, operation: Callable[[Expression], Expression]) -> Callable[[Floats], Floats]:
         """Return a function of times that stacks an operation on g over a field's conditions."""
         pieces: list[tuple[Expression, dict[object, Floats], Condition]] = [
-            (operation(c.data), columns(self.layout.collocation.boundary[c.sides].points), c) for c in self.conditions[u]
+            (operation(c.data), columns(self.layout.collocation.boundary[c.sides].points), c)
+            for c in self.conditions[u]
         ]
         domain = self.layout.domain
         return lambda t: np.vstack(

@@ -46,9 +46,7 @@ _SLOPES: dict[str, Callable[[Expression], Expression]] = {
     "erf": lambda z: multiply(Number(2 / math.sqrt(math.pi)), call("exp", negate(power(z, 2)))),
     "erfc": lambda z: negate(_SLOPES["erf"](z)),
     "j0": lambda z: negate(call("j1", z)),
-    "j1": lambda z: call(
-        "where", z, add(call("j0", z), negate(multiply(call("j1", z), power(z, -1)))), Number(0.5)
-    ),
+    "j1": lambda z: call("where", z, add(call("j0", z), negate(multiply(call("j1", z), power(z, -1)))), Number(0.5)),
 }
 
 

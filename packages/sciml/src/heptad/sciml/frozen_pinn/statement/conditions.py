@@ -36,7 +36,7 @@ def read_conditions(
     levels = side_names(domain)
     check_keys(table, [*_KINDS, "periodic", *levels[0], *levels[1]], "boundary")
     periodic = _periodic_axes(table.get("periodic", False), domain)
-    owners = {side: "" for side in range(len(domain.sides))}
+    owners = dict.fromkeys(range(len(domain.sides)), "")
     for names in levels:
         taken: dict[int, str] = {}
         for name in (name for name in names if name in table):
@@ -66,17 +66,17 @@ def read_conditions(
     return conditions, periodic
 
 
-def periodic_conditions(equations: Equations, axes: Sequence[int]) -> list[Condition]:
+def periodic_conditions(equations: Equations) -> list[Condition]:
     """Match each field across a periodic axis, with its derivatives below the highest that the equations take."""
     return [
         Condition((2 * axis,), Jet(field, axes=(axis,) * k), "boundary.periodic", periodic=True)
-        for axis in axes
+        for axis in equations.periodic
         for field, order in zip(equations.fields, _orders(equations, axis).max(axis=0), strict=True)
         for k in range(order)
     ]
 
 
-def check_conditions(equations: Equations, periodic: Sequence[int]) -> None:
+def check_conditions(equations: Equations) -> None:
     """Refuse conditions of a form that the method cannot take, and too few or too many of them."""
     domain = equations.domain
     counts = np.zeros(len(domain.sides), int)
@@ -98,7 +98,7 @@ def check_conditions(equations: Equations, periodic: Sequence[int]) -> None:
             )
 
     straight = 2 * domain.dimension * isinstance(domain.outer, Box)
-    for axis in (axis for axis in range(straight // 2) if axis not in periodic):
+    for axis in (axis for axis in range(straight // 2) if axis not in equations.periodic):
         need, ends = _needed(equations, axis), (2 * axis, 2 * axis + 1)
         reason = f"the problem is of order {need / parts:g} in {domain.coordinates[axis]}"
         if equations.time and need == 1 and equations.orders == (1,):

@@ -61,7 +61,9 @@ def side_names(domain: Domain) -> list[dict[str, list[int]]]:
     groups = {"outer": list(range(count))}
     single: dict[str, list[int]] = {}
     if isinstance(domain.outer, Box):
-        single = {f"{x}_{end}": [2 * k + j] for k, x in enumerate(domain.coordinates) for j, end in enumerate(("min", "max"))}
+        single = {
+            f"{x}_{end}": [2 * k + j] for k, x in enumerate(domain.coordinates) for j, end in enumerate(("min", "max"))
+        }
         single |= {name: [k] for k, name in enumerate(("left", "right", "bottom", "top")[: count * (count <= 4)])}
     elif isinstance(domain.outer, Polygon):
         single = {f"edge{k + 1}": [k] for k in range(count)}

@@ -63,6 +63,7 @@ class Equations:
     right: tuple[Expression, ...]
     initial: Mapping[Jet, Expression]
     conditions: tuple[Condition, ...]
+    periodic: tuple[int, ...]
 
     @cached_property
     def slopes(self) -> list[dict[Jet, Expression]]:
@@ -81,10 +82,6 @@ class Equations:
     @property
     def expressions(self) -> list[Expression]:
         return [*self.right, *(condition.expression for condition in self.conditions)]
-
-    @property
-    def periodic(self) -> list[int]:
-        return sorted({condition.sides[0] // 2 for condition in self.conditions if condition.periodic})
 
     @cached_property
     def switches(self) -> Floats:

@@ -210,7 +210,9 @@ class _Reader:
         if name == "diff":
             axes = [part.axis for part in arguments[1:] if isinstance(part, Variable)]
             if not axes or len(axes) < len(arguments) - 1:
-                raise self.error("diff takes an expression and its variables, as in diff(k*u_x, x) or diff(u, x, x)", at)
+                raise self.error(
+                    "diff takes an expression and its variables, as in diff(k*u_x, x) or diff(u, x, x)", at
+                )
             return self.differentiate(arguments[0], axes, at)
         if len(arguments) != ARGUMENTS.get(name, 1):
             raise self.error(f"{name!r} takes {ARGUMENTS.get(name, 1)} argument(s), not {len(arguments)}", at)

@@ -1,0 +1,217 @@
+"""Parameters from measurements: least squares around the solver, with the neurons frozen between solves."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import optimize, special
+from threadpoolctl import threadpool_limits
+
+from heptad.shared import ComputationError, InputError
+
+from .numerics.runs import Diverged, Run
+from .problem import Problem
+from .solution import Solution
+from .solver import SECONDS, solve_with_run
+from .statement.domain import describe
+from .statement.expressions import Floats
+from .statement.parser import suggestion
+from .trials import THREADED_WIDTH, run_once
+
+# The solver's tolerance at first, and as a share of the misfit that is left; and the most times that it adapts.
+FIRST_TOLERANCE, SHARE, MOST_ROUNDS = 1e-4, 1e-3, 8
+# A parameter is varied by this share of its size to find its effect.
+STEP = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Estimates, with standard errors and intervals that hold for independent noise and a correct equation.
+
+    `noise` is the standard deviation of the misfit, in units of `sigma` if that was given. `measured` and `predicted`
+    list the measurements that were used, and `solution` is for the estimates.
+    """
+
+    parameters: dict[str, float]
+    standard_errors: dict[str, float]
+    intervals: dict[str, tuple[float, float]]
+    confidence: float
+    correlation: Floats
+    noise: float
+    measured: Floats
+    predicted: Floats
+    solution: Solution
+    solves: int
+    seconds: float
+
+
+def fit(
+    problem: Problem,
+    data: Mapping[str, ArrayLike],
+    unknown: str | Sequence[str],
+    *,
+    confidence: float = 0.95,
+    seconds: float = SECONDS,
+    seed: int = 0,
+    progress: Callable[[float, str], None] | None = None,
+) -> Fit:
+    """Estimate the parameters named in `unknown`, starting from their values in the problem.
+
+    `data`, such as a dict or a DataFrame, has a column for `t` and each coordinate, one for each measured field (NaN
+    where it was not measured), and optionally `sigma`, each row's standard deviation. `seconds` limits each solve.
+    """
+    began, names = perf_counter(), list(dict.fromkeys([unknown] if isinstance(unknown, str) else unknown))
+    theta = _starting_values(problem, names)
+    if not 0 < confidence < 1:
+        raise InputError("confidence: must be between 0 and 1")
+    where, measured, sigma, pick = _measurements(problem, data)
+    if len(measured) <= len(names):
+        raise InputError(f"{len(measured)} measurement(s) cannot give {len(names)} parameter(s) and the noise")
+    solves, tolerance, settled, report = 0, FIRST_TOLERANCE, False, progress or (lambda fraction, remark: None)
+
+    def changed(values: Floats) -> Problem:
+        return problem.with_parameters(**dict(zip(names, values.tolist(), strict=True)))
+
+    for turn in range(MOST_ROUNDS):
+        solution, run = solve_with_run(changed(theta), tolerance, seconds, seed, "auto", {}, None)
+        pick(solution, where)
+        scales = np.where(theta == 0, 1.0, np.abs(theta))
+
+        def misfit(
+            z: Floats, solution: Solution = solution, run: Run = run, scales: Floats = scales, turn: int = turn
+        ) -> Floats:
+            nonlocal solves
+            solves += 1
+            report(min(turn / 3, 0.9), ", ".join(f"{n} = {v:.5g}" for n, v in zip(names, z * scales, strict=True)))
+            try:
+                blocks = _frozen(changed(z * scales), run, seed, 3 * max(solution.seconds, 1.0)).blocks
+            except (Diverged, InputError):
+                return np.full(len(measured), np.inf)
+            return (pick(replace(solution, _blocks=blocks), where) - measured) / sigma
+
+        def jacobian(z: Floats, misfit: Callable[[Floats], Floats] = misfit) -> Floats:
+            slopes = np.column_stack([misfit(z + h) - misfit(z - h) for h in STEP * np.eye(len(z))]) / (2 * STEP)
+            if not np.isfinite(slopes).all():
+                raise ComputationError("the solve fails close to the parameters reached; start from other values")
+            return slopes
+
+        with threadpool_limits(1 if run.settings.width < THREADED_WIDTH else None, "blas"), np.errstate(all="ignore"):
+            result = optimize.least_squares(
+                misfit, theta / scales, jacobian, xtol=tolerance / 10, ftol=1e-5, gtol=None, max_nfev=25
+            )
+        noise = float(np.linalg.norm(result.fun)) / math.sqrt(len(measured) - len(names))
+        size = float(np.linalg.norm(measured / sigma)) or 1.0
+        inverse = _inverse(result.jac, names, size * max(solution.error_estimate, 1e-9))
+        errors = noise * np.sqrt(np.diag(inverse)) * scales
+        moved, theta = np.abs(result.x * scales - theta), result.x * scales
+        wanted = min(max(SHARE * float(np.linalg.norm(result.fun)) / size, 1e-7), FIRST_TOLERANCE)
+        # The neurons were placed for the parameters at the start of this turn, so those must have been near.
+        settled = tolerance <= 10 * wanted and bool((moved <= np.maximum(errors, 0.05 * scales)).all())
+        if settled:
+            break
+        tolerance = wanted
+    if not settled:
+        raise ComputationError("the estimates do not settle; start from other values, or check the equation")
+    solution = solve_with_run(changed(theta), tolerance, seconds, seed, "auto", {}, None)[0]
+    half = special.stdtrit(len(measured) - len(names), (1 + confidence) / 2) * errors
+    return Fit(
+        parameters=dict(zip(names, theta.tolist(), strict=True)),
+        standard_errors=dict(zip(names, errors.tolist(), strict=True)),
+        intervals={n: (float(v - h), float(v + h)) for n, v, h in zip(names, theta, half, strict=True)},
+        confidence=confidence,
+        correlation=inverse / np.sqrt(np.outer(np.diag(inverse), np.diag(inverse))),
+        noise=noise,
+        measured=measured,
+        predicted=pick(solution, where),
+        solution=solution,
+        solves=solves,
+        seconds=perf_counter() - began,
+    )
+
+
+def _starting_values(problem: Problem, names: list[str]) -> Floats:
+    known = {name: value.real for name, value in problem.parameters.items() if not value.imag}
+    if not names:
+        raise InputError("name at least one parameter to estimate")
+    for name in names:
+        if name not in known:
+            raise InputError(
+                f"{name!r} is no real constant in [parameters]{suggestion(name, list(known)) or '; give it a first guess there'}"
+            )
+        before, after = (
+            problem._equations,
+            problem.with_parameters(**{name: known[name] * (1 + STEP) or STEP})._equations,
+        )
+        if (describe(before.domain), before.time) != (describe(after.domain), after.time):
+            raise InputError(f"{name!r} changes the domain or the time, and cannot be estimated")
+    return np.array([known[name] for name in names])
+
+
+def _measurements(
+    problem: Problem, data: Mapping[str, ArrayLike]
+) -> tuple[dict[str, Any], Floats, Floats, Callable[[Solution, Mapping[str, Any]], Floats]]:
+    """Return the points, the measured values in one real vector, their σ, and a function for the solution's like vector."""
+    equations = problem._equations
+    places = [*["t"] * bool(equations.time), *equations.domain.coordinates]
+    fields = [name for name in equations.unknowns if name in data]
+    for name in [*(x for x in places if x not in data), *[" or ".join(equations.unknowns)] * (not fields)][:1]:
+        raise InputError(f"the measurements need a column {name}")
+    wanted = [*places, *fields, *["sigma"] * ("sigma" in data)]
+    try:
+        arrays = np.broadcast_arrays(*(np.asarray(data[name]) * 1.0 for name in wanted))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the measurements must be numbers, in columns of one length ({error})") from None
+    table = {name: array.ravel() for name, array in zip(wanted, arrays, strict=True)}
+    used = {name: np.isfinite(table[name]) for name in fields}
+
+    def stacked(values: Mapping[str, Any]) -> Floats:
+        parts = [(name, part) for name in fields for part in (np.real, np.imag)[: len(equations.unknowns[name])]]
+        return np.concatenate([part(values[name][used[name]]) for name, part in parts])
+
+    for name in fields:
+        if len(equations.unknowns[name]) == 2 and not np.iscomplexobj(table[name]):
+            raise InputError(f"{name} is complex, so its measurements need {name}_real and {name}_imag")
+    sigma = stacked(dict.fromkeys(fields, table.get("sigma", np.ones(arrays[0].size)) * (1 + 1j)))
+    if not (sigma > 0).all():
+        raise InputError("sigma must be positive in every row with a measurement")
+    return (
+        {x: table[x] for x in places},
+        stacked(table),
+        sigma,
+        lambda solution, where: stacked({name: solution(name, **where) for name in fields}),
+    )
+
+
+def _frozen(problem: Problem, run: Run, seed: int, seconds: float) -> Run:
+    """Solve with the neurons and points of `run`, so that the result is smooth in the parameters."""
+    deadline = perf_counter() + seconds
+
+    def tick(time: float) -> None:
+        if perf_counter() > deadline:
+            raise Diverged(time)
+
+    integrator = "auto" if run.settings.integrator == "exponential" else run.settings.integrator
+    settings = replace(
+        run.settings, integrator=integrator, step_tolerance=min(run.settings.step_tolerance, 1e-7), lenient=False
+    )
+    if problem._equations.fields != tuple(dict.fromkeys(part.field for part in run.sizes)):
+        raise Diverged(math.nan)
+    return run_once(problem._equations, settings, np.random.default_rng(seed), tick, run, frozen=True)
+
+
+def _inverse(jacobian: Floats, names: list[str], floor: float) -> Floats:
+    """Return (JᵀJ)⁻¹, or name the parameters whose effect is lost in the solver's own error, `floor`."""
+    _, sigma, right = np.linalg.svd(jacobian, full_matrices=False)
+    if sigma[-1] <= max(floor, 1e-5 * sigma[0]):
+        tied = [name for name, share in zip(names, np.abs(right[-1]), strict=True) if share > 0.1]
+        fault = (
+            f"do not depend on {tied[0]} near its present value"
+            if len(tied) == 1
+            else f"cannot tell {' and '.join(tied)} apart"
+        )
+        raise ComputationError(f"the measurements {fault}")
+    return np.asarray((right.T / sigma**2) @ right)

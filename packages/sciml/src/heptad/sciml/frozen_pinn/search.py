@@ -1,0 +1,147 @@
+"""Choosing the sampler, width, scale and step tolerance from the residual, until the error is within the tolerance."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .numerics.layout import Settings
+from .statement.equations import Equations
+from .statement.expressions import jets
+from .trials import Trial, Trials
+
+# The estimate aims this far below the tolerance. Each round has GROWTH times the neurons of the last, and tries
+# scales that differ by SCALING.
+MARGIN, GROWTH, SCALING = 3.0, 1.5, 1.7
+# The estimate is trusted if the second-best score is within this factor of the best.
+NEAR = 10.0
+MOST_BYTES = 3e9
+
+
+def first_round(equations: Equations, published: bool) -> list[Settings]:
+    """Return the settings to start from. With `published`, they keep to the paper's samplers."""
+    d = equations.domain.dimension
+    if d == 1:
+        if not published:
+            return [Settings(width=60, step_tolerance=1e-3)]
+        if equations.linear:
+            return [Settings("elm", 100, 2.0, 5.0, blocks=1)]
+        return [Settings("swim", 100, points=4.0, blocks=9), Settings("elm", 100, 4.0, 4.0, blocks=1)]
+    if d <= 3:
+        base = Settings(width=120 if d == 2 else 200, points=5.0, cutoff=1e-11, boundary="rows")
+        scales = {"graded": 0.7, "conformal": 0.7, "elm": 1.0, "swim": 1.0}
+        if d == 3 or ((len(equations.domain.sides) == 1 or len(equations.periodic) == 2) and not equations.domain.holes):
+            del scales["conformal"]
+    else:
+        base = Settings(width=max(150, 4 * d), points=6.0, cutoff=1e-11, boundary="rows")
+        scales = {"projected": 0.3, "axial": 0.2, "elm": 0.3 / d, "swim": 0.5}
+    names = [name for name in scales if not published or name in ("elm", "swim", "projected")]
+    return [replace(base, sampler=name, scale=scales[name]) for name in names]
+
+
+def search(trials: Trials, contenders: Sequence[Settings], tolerance: float) -> None:
+    """Solve in rounds of growing width. `trials` keeps the best, also if its clock or the user stops the search."""
+    goal, fixed, equations = tolerance / MARGIN, trials.fixed, trials.equations
+    contenders = list(dict.fromkeys(replace(settings, **fixed) for settings in contenders))
+    leaders: list[Trial] = []
+    while True:
+        found = _round(trials, contenders, goal)
+        if _checked(trials, goal):
+            return
+        if not found:
+            if len({width for width, _ in trials.failures}) >= 5 or len(trials.failures) >= 12:
+                break
+            contenders = [replace(s, width=round(GROWTH * s.width)) for s in contenders]
+            continue
+        leaders.append(found[0])
+        best = trials.done[0]
+        amplification = max(trials.estimate() / best.score, 1.0) if len(trials.done) > 1 else 1.0
+        # The steps need be no more exact than the goal asks, or than the next basis is likely to be.
+        pace = leaders[-1].residual / (leaders[-2].residual or 1.0) if len(leaders) > 1 else 0.1
+        likely = found[0].residual * min(max(pace, 1e-3), 1.0)
+        wanted = goal / amplification / 2
+        step_tolerance = min(max(wanted, likely / 10, trials.finest_step, 1e-12), found[0].settings.step_tolerance)
+        growth = GROWTH
+        if found[0].stepped and found[0].residual < wanted < found[0].settings.step_tolerance / 2:
+            growth = 1.0
+        elif likely < wanted < found[0].residual:
+            growth **= max(0.4, math.log(wanted / found[0].residual) / math.log(likely / found[0].residual))
+        cost = found[0].seconds * (found[0].settings.step_tolerance / step_tolerance) ** (0.1 * found[0].stepped)
+        # The last solve must leave time for the one that checks it.
+        affordable = (max(trials.remaining, 0) / (1.9 * cost)) ** (1 / 2.7)
+        widest = _widest(equations, found[0].settings) / found[0].settings.width
+        scores = [leader.score for leader in leaders]
+        stalled = (
+            len(scores) > 3 and min(scores[-3:]) > 0.7 * min(scores[:-3]) and (best.score < 1e-8 or "width" in fixed)
+        )
+        if stalled or min(affordable, widest) < min(growth, 1.15):
+            break
+        growth = min(growth, affordable, widest)
+        rivals = [trial for trial in found if trial.residual <= 3 * found[0].residual]
+        contenders = [
+            _grown(trial.settings, growth, equations, step_tolerance) for trial in rivals[: 2 if affordable > 3 else 1]
+        ]
+    _checked(trials, math.inf)
+
+
+def _round(trials: Trials, contenders: Sequence[Settings], goal: float) -> list[Trial]:
+    """Try each contender, and then other scales for the winner. Returns the best trial of each sampler, best first."""
+    found: list[Trial] = []
+    for settings in contenders:
+        if trial := trials.attempt(settings, _reserve(trials)):
+            found.append(trial)
+            if trial.residual < goal / 3:
+                break
+    found.sort(key=lambda trial: trial.residual)
+    # Graded neurons on a line have the right steepness by construction.
+    if (
+        not found
+        or "scale" in trials.fixed
+        or (trials.equations.domain.dimension, found[0].settings.sampler) == (1, "graded")
+    ):
+        return found
+    first = found[0]
+    for factor in (1 / SCALING, SCALING):
+        while found[0].residual > goal / 3 and 15 * found[0].seconds < trials.remaining:
+            trial = trials.attempt(replace(found[0].settings, scale=found[0].settings.scale * factor), _reserve(trials))
+            if trial is None or trial.residual > 0.8 * found[0].residual:
+                break
+            found[0] = trial
+        if found[0] is not first:
+            break
+    return found
+
+
+def _reserve(trials: Trials) -> float:
+    """Return the seconds that checking the best trial would take."""
+    return 1.2 * trials.done[0].seconds if trials.done else 0.0
+
+
+def _checked(trials: Trials, goal: float) -> bool:
+    """Tell whether the estimate is within the goal, after a second draw like the best if no trial is near it."""
+    if not trials.done or (trials.estimate() if len(trials.done) > 1 else trials.done[0].score) > goal:
+        return False
+    best = trials.done[0]
+    if len(trials.done) < 2 or trials.done[1].score > NEAR * best.score:
+        like = best.settings
+        trials.attempt(replace(like, width=round(0.95 * like.width), step_tolerance=3 * like.step_tolerance))
+    return trials.estimate() <= goal
+
+
+def _grown(settings: Settings, growth: float, equations: Equations, step_tolerance: float) -> Settings:
+    d = equations.domain.dimension
+    # Only the graded samplers steepen by themselves, and a small system has the cheapest eigenvalues to choose by.
+    steeper = growth ** (1 / d) if settings.sampler == "elm" else 1.0
+    again = settings.integrator in ("DOP853", "exponential", "none") or settings.width * sum(equations.orders) < 220
+    return replace(
+        settings,
+        width=round(growth * settings.width),
+        scale=settings.scale * steeper,
+        step_tolerance=step_tolerance,
+        integrator="auto" if again else settings.integrator,
+    )
+
+
+def _widest(equations: Equations, settings: Settings) -> float:
+    """Return the width at which a solve would hold MOST_BYTES."""
+    matrices = 10 + len({jet for right in equations.right for jet in jets(right)}) + 4 * len(equations.fields) ** 2
+    return math.sqrt(MOST_BYTES / (8 * matrices * settings.points))

@@ -1,0 +1,173 @@
+"""Solves on a clock: drawing again when one goes wrong, keeping the best, and estimating its error from the next best."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from heptad.shared import ComputationError
+
+from .numerics.blocks import on_grid
+from .numerics.evolution import evolve
+from .numerics.layout import Settings
+from .numerics.runs import Diverged, Run
+from .numerics.steady import settle
+from .statement.equations import Equations
+from .statement.expressions import Floats
+
+# Until two solves have ended there is no error estimate, so the work may go on for this many times its budget.
+OVERRUN = 10
+# A solve is judged by its pace once it has taken this share of the budget.
+PATIENCE = 0.1
+# Below this width, a second BLAS thread costs more than it gains.
+THREADED_WIDTH = 500
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class TooSlow(Exception):
+    """At its pace so far, a solve would not end within the budget."""
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A solve that ended. `values` are its fields at the probes that all trials share."""
+
+    settings: Settings
+    residual: float
+    values: Floats
+    seconds: float
+
+    @property
+    def stepped(self) -> bool:
+        return self.settings.integrator not in ("exponential", "none")
+
+    @property
+    def score(self) -> float:
+        """The error put in, by the basis and by the steps, before the equation amplifies it."""
+        return math.hypot(self.residual, self.settings.step_tolerance * self.stepped, 1e-15)
+
+
+def run_once(
+    equations: Equations,
+    settings: Settings,
+    rng: np.random.Generator,
+    tick: Callable[[float], None],
+    pilot: Run | None,
+    *,
+    frozen: bool = False,
+) -> Run:
+    with np.errstate(all="ignore"):
+        return (evolve if equations.time else settle)(equations, settings, rng, tick, pilot, frozen=frozen)
+
+
+class Trials:
+    """`fixed` holds the settings that the user chose, which no remedy changes."""
+
+    def __init__(
+        self,
+        equations: Equations,
+        fixed: Mapping[str, Any],
+        seconds: float,
+        seed: int,
+        progress: Callable[[float, str], None],
+    ) -> None:
+        self.equations, self.fixed, self.budget, self.progress = equations, fixed, seconds, progress
+        self.began, self.rng, self.threads = perf_counter(), np.random.default_rng(seed), ThreadpoolController()
+        self.done: list[Trial] = []  # the best first
+        self.best: Run | None = None
+        self.failures: list[tuple[int, float]] = []  # the width and the time reached, since the last success
+        self.redraws, self.reached, self.finest_step = 0, -math.inf, 0.0
+        domain, count = equations.domain, 1500 if equations.domain.dimension <= 3 else 10_000
+        self.points, self.times = domain.sample(count, self.rng), np.zeros(1)
+        if domain.dimension == 1:
+            self.points = (
+                domain.outer.low + 2 * domain.half * (np.arange(count) + self.rng.random(count))[:, None] / count
+            )
+        if equations.time:
+            self.times = np.interp(np.arange(24) + self.rng.random(24), [0, 24], equations.time)
+
+    @property
+    def remaining(self) -> float:
+        return self.budget - (perf_counter() - self.began)
+
+    def attempt(self, settings: Settings, reserve: float = 0.0) -> Trial | None:
+        """Solve, and draw again with safer settings if that goes wrong. Gives up `reserve` seconds before the budget ends."""
+        safer = replace(settings, cutoff=min(100 * settings.cutoff, 1e-7), points=min(1.5 * settings.points, 12))
+        safest = replace(
+            safer, boundary="rows", scale=settings.scale / (3 if self.equations.domain.dimension > 1 else 1)
+        )
+        for k, chosen in enumerate((settings, safer, safest)):
+            self.redraws += k > 0
+            try:
+                return self._in_time(chosen, reserve)
+            except Diverged as failure:
+                self.failures.append((settings.width, failure.time))
+                if k and self._agree(self.failures[-2:]):
+                    break
+        widths = {width for width, _ in self.failures}
+        if len(widths) >= 3 and self._agree(list(dict(self.failures).items())[-3:]):
+            raise ComputationError(f"the solution blows up at t = {self.failures[-1][1]:.6g}, the last time reached")
+        return None
+
+    def estimate(self) -> float:
+        """Return the best trial's relative error.
+
+        The distance between the best two tells how much the equation amplifies their scores. A tenth of the score is
+        the least, since two trials may share an error.
+        """
+        if len(self.done) < 2:
+            return math.inf
+        best, other = self.done[:2]
+        distance = 0.0
+        for places in map(list, self.equations.unknowns.values()):
+            size = max(np.linalg.norm(best.values[places]), 1e-14 * np.linalg.norm(best.values))
+            distance = max(distance, float(np.linalg.norm(best.values[places] - other.values[places]) / (size or 1.0)))
+        return best.score * max(distance / math.hypot(best.score, other.score), 0.1)
+
+    def _agree(self, failures: list[tuple[int, float]]) -> bool:
+        times = np.array([time for _, time in failures])
+        return self.equations.time is not None and bool(np.ptp(times) < 0.03 * (times.max() - self.equations.time[0]))
+
+    def _in_time(self, settings: Settings, reserve: float) -> Trial:
+        """Solve, with coarser steps if the finer would take too long and the coarser can still improve on the best."""
+        while True:
+            settings = replace(settings, step_tolerance=max(settings.step_tolerance, self.finest_step))
+            try:
+                return self._solve(replace(settings, **self.fixed), reserve)
+            except TooSlow:
+                self.finest_step = min(10 * settings.step_tolerance, self.done[0].score / 3)
+                if "step_tolerance" in self.fixed or self.finest_step < 2 * settings.step_tolerance:
+                    raise OutOfTime from None
+
+    def _solve(self, settings: Settings, reserve: float) -> Trial:
+        began = perf_counter()
+        remark = f"{settings.width} neurons" + (f", error {self.estimate():.0e}" if len(self.done) > 1 else "")
+
+        def tick(time: float) -> None:
+            self.reached, left = time, self.remaining
+            if left < (reserve if len(self.done) > 1 else (1 - OVERRUN) * self.budget):
+                raise OutOfTime
+            spent, span = perf_counter() - began, self.equations.time
+            if span and time > span[0] and len(self.done) > 1 and spent > PATIENCE * self.budget:
+                if spent * (span[1] - time) / (time - span[0]) > 1.5 * (left - reserve):
+                    raise TooSlow
+            self.progress(min(1 - left / self.budget, 1), remark)
+
+        with self.threads.limit(limits=1 if settings.width < THREADED_WIDTH else None, user_api="blas"):
+            run = run_once(self.equations, settings, self.rng, tick, self.best)
+            if not run.residual < 3:
+                raise Diverged(math.nan)
+            trial = Trial(
+                run.settings, run.residual, on_grid(run.blocks, self.points, self.times), perf_counter() - began
+            )
+        self.failures = []
+        done = sorted([*self.done, trial], key=lambda trial: trial.score)
+        self.done, self.best = done, run if done[0] is trial else self.best
+        return trial
