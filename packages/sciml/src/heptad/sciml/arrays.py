@@ -1,4 +1,4 @@
-"""Named arrays from NumPy, MATLAB, NetCDF and HDF5 files. The format is told from the content, and nothing is unpickled."""
+"""Named arrays from NumPy, MATLAB, NetCDF and HDF5 files. The content tells the format. Nothing is unpickled."""
 
 import io
 import math

@@ -6,9 +6,45 @@ from heptad.shared.exports import lazy_exports
 
 if TYPE_CHECKING:
     from .fitting import fit, fit_trajectories
-    from .model import Operator
+    from .grid import quantise
+    from .hamiltonian import Hamiltonian
+    from .model import Operator, Training
+    from .network import Network
+    from .plots import plot_model
+    from .quantum import fit_hamiltonian
+    from .storage import load_model, save_model
     from .terms import Term
 
-__all__ = ["Operator", "Term", "fit", "fit_trajectories"]
+__all__ = [
+    "Hamiltonian",
+    "Network",
+    "Operator",
+    "Term",
+    "Training",
+    "fit",
+    "fit_hamiltonian",
+    "fit_trajectories",
+    "load_model",
+    "plot_model",
+    "quantise",
+    "save_model",
+]
 
-__getattr__ = lazy_exports(__name__, {"fitting": ["fit", "fit_trajectories"], "model": ["Operator"], "terms": ["Term"]})
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "fitting": ["fit", "fit_trajectories"],
+        "grid": ["quantise"],
+        "hamiltonian": ["Hamiltonian"],
+        "model": ["Operator", "Training"],
+        "network": ["Network"],
+        "plots": ["plot_model"],
+        "quantum": ["fit_hamiltonian"],
+        "storage": ["load_model", "save_model"],
+        "terms": ["Term"],
+    },
+)
+
+
+def __dir__() -> list[str]:
+    return __all__

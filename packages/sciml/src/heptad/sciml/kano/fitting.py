@@ -6,13 +6,14 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from heptad.shared import ComputationError, InputError
 
-from .grid import COORDINATES, Array
+from .grid import Array
 from .growth import fit_published, grow, train
 from .layer import Layer
-from .model import Operator, reach
+from .model import Operator, Training, end_notes, reach
 from .pairs import (
     CHUNK,
     Coordinates,
@@ -22,13 +23,13 @@ from .pairs import (
     check_times,
     grids_for,
     held_out,
-    norms,
     numbers,
     precision,
     rates,
 )
-from .sparse import independence
-from .symbolic import Extraction, extract, holds, is_short, predict, unexplained
+from .sparse import holds, independence
+from .splines import INTERVALS
+from .symbolic import Extraction, extract, is_short, predict, unexplained
 
 Preset = Literal["small", "paper"]
 Progress = Callable[[float, str], None]
@@ -36,6 +37,8 @@ Progress = Callable[[float, str], None]
 Split = tuple[Pairs, Pairs]
 # Below this error the data need no smoothing.
 CLEAN = 1e-4
+# Widths of the weak form, as multiples of the wavenumber that holds most of the inputs' energy.
+BLURS = (2.0, 0.8)
 
 
 def fit(
@@ -46,14 +49,18 @@ def fit(
     preset: Preset = "small",
     periodic: bool | None = None,
     validation: float = 1 / 6,
+    training: Training | None = None,
     progress: Progress | None = None,
 ) -> Operator:
     """Learn the operator that takes `inputs` to `outputs`, both (samples, N), as one layer and as a formula.
 
     In two dimensions `x` is the pair (x, y) and the arrays are (samples, Nx, Ny). The last `validation` share of
     the samples is never fitted. `periodic` is found from the data unless given. The fit draws no random numbers.
+    With `training`, stacked layers are trained by gradients instead, and there is no formula.
     """
-    return _fit(*split_pairs(x, inputs, outputs, periodic, validation), preset, precision(inputs, outputs), progress)
+    return _learn(
+        split_pairs(x, inputs, outputs, periodic, validation), preset, training, precision(inputs, outputs), progress
+    )
 
 
 def fit_trajectories(
@@ -64,13 +71,14 @@ def fit_trajectories(
     preset: Preset = "small",
     periodic: bool | None = None,
     validation: float = 1 / 6,
+    training: Training | None = None,
     progress: Progress | None = None,
 ) -> Operator:
     """Learn u_t as an operator on u, which the formula calls f. `u` is (times, N) or (trajectories, times, N).
 
     The last `validation` share of the times is never fitted. The other arguments are those of `fit`.
     """
-    return _fit(*split_trajectories(x, t, u, periodic, validation), preset, precision(u), progress)
+    return _learn(split_trajectories(x, t, u, periodic, validation), preset, training, precision(u), progress)
 
 
 def split_pairs(x: Coordinates, inputs: ArrayLike, outputs: ArrayLike, periodic: bool | None, share: float) -> Split:
@@ -107,21 +115,18 @@ def split_trajectories(x: Coordinates, t: ArrayLike, u: ArrayLike, periodic: boo
     return _likeliest(splits)
 
 
-def check_preset(preset: str) -> None:
-    if preset not in ("small", "paper"):
+def _learn(
+    split: Split, preset: Preset, training: Training | None, rounding: float, progress: Progress | None
+) -> Operator:
+    if preset not in INTERVALS:
         raise InputError(f"the preset is {preset!r}; give 'small' or 'paper'")
+    progress = progress or (lambda done, remark: None)
+    if training:
+        from .training import train_stack
 
-
-def scales_of(pairs: Pairs) -> tuple[float, float]:
-    return float(np.abs(pairs.inputs).max()), float(norms(pairs.outputs).mean())
-
-
-def end_notes(pairs: Pairs) -> tuple[str, ...]:
-    return tuple(
-        f"{name} was taken as not periodic" if axis.joint else f"the last point of {name} was taken to repeat the first"
-        for name, axis in zip(COORDINATES, pairs.grid.axes, strict=False)
-        if axis.joint or axis.repeated
-    )
+        return train_stack(*split, preset, training, progress)
+    with threadpool_limits(1):
+        return _fit(*split, preset, rounding, progress)
 
 
 def _likeliest(splits: list[Split]) -> Split:
@@ -132,10 +137,8 @@ def _likeliest(splits: list[Split]) -> Split:
     return splits[1] if opened < closed else splits[0]
 
 
-def _fit(training: Pairs, validation: Pairs, preset: Preset, rounding: float, progress: Progress | None) -> Operator:
-    check_preset(preset)
-    progress = progress or (lambda done, remark: None)
-    scales = scales_of(training)
+def _fit(training: Pairs, validation: Pairs, preset: Preset, rounding: float, progress: Progress) -> Operator:
+    scales = training.scales
     if preset == "paper":
         layer = fit_published(training.scaled(*scales))
     else:
@@ -145,26 +148,30 @@ def _fit(training: Pairs, validation: Pairs, preset: Preset, rounding: float, pr
     error = validation.error(_outputs(layer, scales, validation))
     if not np.isfinite(error):
         raise ComputationError("the fit diverged: the splines overflow on the validation samples")
-    operator = Operator(error, error, covered, end_notes(training), training.grid, scales, layer, None)
+    operator = Operator(error, error, covered, end_notes(training.grid), training.grid, scales, layer, None)
 
     def judged(found: Extraction, judge: Layer, pairs: Pairs) -> bool:
         outputs = predict(found.formula, pairs), _outputs(judge, scales, pairs)
         ours, theirs = (pairs.observe(values - pairs.outputs) for values in outputs)
-        return is_short(found.formula.products) and holds(ours, theirs, rounding)
+        return is_short(found.formula.products) and pairs.error(outputs[0]) < 0.9 and holds(ours, theirs, rounding)
 
     found = extract(layer, scales[0], training, rounding)
     accepted, closed = judged(found, layer, validation), predict(found.formula, validation)
     white = independence(validation.observe(closed - validation.outputs)) > 0.5
     if min(error, validation.error(closed)) > CLEAN and not (accepted and white):
         # Derivatives amplify noise and aliasing in the inputs. The weak form looks past both.
-        blur = tuple(2 * k for k in training.main_wavenumbers)
-        smooth, check = training.weak(blur), validation.weak(blur)
-        second = extract(layer, scales[0], smooth, rounding)
-        values = predict(second.formula, check)
-        shorter = not accepted or len(second.formula.products) <= len(found.formula.products)
-        if shorter and judged(second, train(layer, smooth.scaled(*scales).thinned(2 * CHUNK), 8), check):
-            remark = f"the formula was fitted to smoothed data, on which its error is {check.error(values):.2g}"
-            found, accepted, closed = replace(second, doubts=(*second.doubts, remark)), True, values
+        for width in BLURS:
+            blur = tuple(width * k for k in training.main_wavenumbers)
+            smooth, check = training.weak(blur), validation.weak(blur)
+            second = extract(layer, scales[0], smooth, rounding)
+            values = predict(second.formula, check)
+            products = second.formula.products
+            shorter = is_short(products) and (not accepted or len(products) <= len(found.formula.products))
+            if shorter and judged(second, train(layer, smooth.scaled(*scales).thinned(2 * CHUNK), 8), check):
+                remark = f"the formula was fitted to smoothed data, on which its error is {check.error(values):.2g}"
+                found, accepted, closed = replace(second, doubts=(*second.doubts, remark)), True, values
+            if accepted:
+                break
     if accepted:
         notes = (*operator.notes, *found.doubts)
         return replace(operator, validation_error=validation.error(closed), notes=notes, _formula=found.formula)
@@ -173,4 +180,4 @@ def _fit(training: Pairs, validation: Pairs, preset: Preset, rounding: float, pr
 
 
 def _outputs(layer: Layer, scales: tuple[float, float], pairs: Pairs) -> Array:
-    return scales[1] * np.concatenate([layer(chunk.batch) for chunk in pairs.scaled(*scales).chunks()])
+    return np.concatenate([scales[1] * layer(chunk.batch) for chunk in pairs.scaled(*scales).chunks()])

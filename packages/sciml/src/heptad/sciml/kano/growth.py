@@ -10,9 +10,8 @@ from .grid import COORDINATES, WAVENUMBERS, Array
 from .layer import MODULUS, Layer, Node
 from .newton import damped, minimise, solve
 from .pairs import CHUNK, Pairs
-from .splines import Edge
+from .splines import INTERVALS, MOST_INTERVALS, Edge
 
-PAPER_INTERVALS, SMALL_INTERVALS, MOST_INTERVALS = 10, 5, 80
 MOST_WEIGHTS, MOST_ROUNDS = 500, 14
 SETTLED = 1e-22
 RELUCTANCE = (1e-3, 1e-1, 1e1)
@@ -107,7 +106,7 @@ def train(layer: Layer, pairs: Pairs, steps: int, tolerance: float = 3e-3) -> La
 
 def fit_published(pairs: Pairs) -> Layer:
     """The paper's layer: p = a(x) + b(ξ) + c(x)e(ξ) and Φ = φ₁(Op(p)f) + φ₂(f), with ten intervals an edge."""
-    parts, few = Parts.of(pairs, PAPER_INTERVALS), pairs.thinned(CHUNK)
+    parts, few = Parts.of(pairs, INTERVALS["paper"]), pairs.thinned(CHUNK)
     layer = parts.additive()
     layer = train(replace(layer, pointwise=(*layer.pointwise, parts.reaction())), few, 5)
     layer = train(_ranked(layer, [("product", new) for new in _products(layer, parts)], few)[0], few, 30)
@@ -118,31 +117,39 @@ def fit_published(pairs: Pairs) -> Layer:
 
 def grow(pairs: Pairs, validation: Pairs, progress: Callable[[float, str], None]) -> Layer:
     """Start from p = a(x) + b(ξ). Each round tries the most promising additions, and keeps the best on validation."""
-    parts, few, check = Parts.of(pairs, SMALL_INTERVALS), pairs.thinned(CHUNK), validation.thinned(CHUNK)
+    parts, few, check = Parts.of(pairs, INTERVALS["small"]), pairs.thinned(CHUNK), validation.thinned(CHUNK)
     layer = train(parts.additive(), few, 6)
     error = misfit(layer, check)
     for done in range(MOST_ROUNDS):
         progress(done / MOST_ROUNDS, f"{len(layer.weights)} weights, error {np.sqrt(error):.1e}")
         if error < SETTLED:
             break
-        moves = [(kind, new) for kind, new in _moves(layer, parts, few) if len(new.weights) <= MOST_WEIGHTS]
-        best, lowest = layer, (0.98 if error > 1e-5 else 0.7) * error
-        for candidate in _ranked(layer, moves, few)[:3]:
-            trial = train(candidate, few, 12, 2e-2)
-            if (value := misfit(trial, check)) < lowest:
-                best, lowest = trial, value
-            if lowest < 0.1 * error:
-                break
-        if best is layer:
+        try:
+            better = _better(layer, error, parts, few, check)
+        except KeyboardInterrupt:
+            return layer
+        if better is None:
             break
-        layer, error = best, lowest
+        layer, error = better
     return train(_pruned(layer, few, check), pairs, 3, 2e-2)
+
+
+def _better(layer: Layer, error: float, parts: Parts, pairs: Pairs, check: Pairs) -> tuple[Layer, float] | None:
+    moves = [(kind, new) for kind, new in _moves(layer, parts, pairs) if len(new.weights) <= MOST_WEIGHTS]
+    best, lowest = None, (0.98 if error > 1e-5 else 0.7) * error
+    for candidate in _ranked(layer, moves, pairs)[:3]:
+        trial = train(candidate, pairs, 12, 2e-2)
+        if (value := misfit(trial, check)) < lowest:
+            best, lowest = (trial, value), value
+        if lowest < 0.1 * error:
+            break
+    return best
 
 
 def _metrics(layer: Layer, edges: list[Edge], pairs: Pairs) -> list[Array]:
     """Constants and factors can move between edges. Steps favour the edges in which the output is linear."""
     cores = dict(zip(WAVENUMBERS, pairs.main_wavenumbers, strict=False))
-    ranks = {}
+    ranks: dict[Edge, int] = {}
     for kan in (*layer.symbols, layer.pointwise):
         inner = kan is not layer.symbols[0] and kan is not layer.pointwise
         for node in kan:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from heptad.shared import ComputationError, InputError
+from heptad.shared.files import PathLike
 
 from .candidates import is_linear, operand
 from .grid import COORDINATES, WAVENUMBERS, Array, Grid
@@ -15,13 +16,33 @@ from .pairs import CHUNK, Coordinates, axes_of, check_shape, numbers
 from .terms import Fields, Formula, Term, orders_of
 
 
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """How to train `layers` stacked layers of `width` channels by gradients.
+
+    It runs for `minutes`, or for `updates` if that is given, in which case `seed` repeats the result. The model is
+    saved to `folder` as it goes, and with `resume` training goes on from what is saved there.
+    """
+
+    layers: int = 2
+    width: int = 8
+    minutes: float = 1.0
+    updates: int | None = None
+    seed: int = 0
+    device: str = "auto"
+    folder: PathLike | None = None
+    resume: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Stack:
     """Stacked layers apart from torch: the arguments of `Network`, its weights, and where its training stands."""
 
-    settings: dict[str, int]
+    layers: int
+    width: int
+    preset: str
     weights: dict[str, Array]
-    training: dict[str, Array]
+    state: dict[str, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,10 +121,11 @@ class Operator:
             return lambda f: np.broadcast_to(formula(Fields(Batch(grid, f))), f.shape)
         if isinstance(splines, Layer):
             return lambda f: out * splines(Batch(grid, f / into))
-        from .network import predictor
+        from .network import build, pick_device, predict
 
-        network = predictor(splines.settings, splines.weights, self._grid, grid, device)
-        return lambda f: out * network(f / into)
+        network = build(self._grid, splines.layers, splines.width, splines.preset, splines.weights)
+        network.to(pick_device(device))
+        return lambda f: out * predict(network, f / into, grid)
 
 
 def grid_for(operator: Operator, f: Array, x: Coordinates | None, *, anywhere: bool) -> Grid:
@@ -136,13 +158,21 @@ def reach(grid: Grid, f: Array) -> dict[str, tuple[float, float]]:
     """The positions, wavenumbers and amplitudes at which `f` has at least a thousandth of its peak."""
     size = np.abs(f).max(axis=0)
     strong = size >= 1e-3 * size.max()
-    covered = {}
+    covered: dict[str, tuple[float, float]] = {}
     for a, top in enumerate(grid.bandwidths(f, 1e-3)):
         places = np.broadcast_to(grid.points(a), grid.shape)[strong]
         covered |= {COORDINATES[a]: (float(places.min()), float(places.max())), WAVENUMBERS[a]: (-top, top)}
     if grid.real:
         return covered | {"f": (float(f.min()), float(f.max()))}
     return covered | {"Abs(f)": (float(np.abs(f).min()), float(size.max()))}
+
+
+def end_notes(grid: Grid) -> tuple[str, ...]:
+    return tuple(
+        f"{name} was taken as not periodic" if axis.joint else f"the last point of {name} was taken to repeat the first"
+        for name, axis in zip(COORDINATES, grid.axes, strict=False)
+        if axis.joint or axis.repeated
+    )
 
 
 def beyond(operator: Operator, inputs: ArrayLike, x: Coordinates | None) -> list[str]:

@@ -33,10 +33,7 @@ class Pairs:
 
     @classmethod
     def weighted(cls, grid: Grid, inputs: Array, outputs: Array) -> "Pairs":
-        sizes = norms(outputs)
-        # An output near zero would otherwise outweigh all the others.
-        sizes = np.maximum(sizes, 0.05 * np.median(sizes[sizes > 0]))
-        return cls(grid, inputs, outputs, (1 / sizes).reshape(-1, *[1] * len(grid.axes)))
+        return cls(grid, inputs, outputs, (1 / sizes(outputs)).reshape(-1, *[1] * len(grid.axes)))
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -47,6 +44,11 @@ class Pairs:
     @cached_property
     def batch(self) -> Batch:
         return Batch(self.grid, self.inputs)
+
+    @property
+    def scales(self) -> tuple[float, float]:
+        """The largest input, and the mean size of an output."""
+        return float(np.abs(self.inputs).max()), float(norms(self.outputs).mean())
 
     def chunks(self) -> Iterator["Pairs"]:
         """Consecutive pieces, small enough for a Jacobian."""
@@ -110,6 +112,12 @@ def norms(functions: Array) -> Array:
     return np.asarray(peak * np.sqrt(np.mean((flat / peak) ** 2, axis=1)))
 
 
+def sizes(outputs: Array) -> Array:
+    """What errors are relative to: each output's norm, with a floor, since one near zero would outweigh all others."""
+    own = norms(outputs)
+    return np.asarray(np.maximum(own, 0.05 * np.median(own[own > 0]) if own.any() else 1.0))
+
+
 def numbers(values: ArrayLike, name: str) -> Array:
     """`values` in double precision, if they are all finite numbers."""
     try:
@@ -118,7 +126,7 @@ def numbers(values: ArrayLike, name: str) -> Array:
         raise InputError(f"the rows of {name} differ in length") from None
     if array.dtype.kind not in "biufc" or array.size == 0:
         raise InputError(f"{name} must hold numbers, but is {array.dtype} {array.shape}")
-    if np.ma.is_masked(values):
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         array = np.where(np.ma.getmaskarray(values), np.nan, array)
     if not (finite := np.isfinite(array)).all():
         place = np.unravel_index(finite.argmin(), array.shape)
@@ -146,9 +154,9 @@ def axes_of(x: Coordinates) -> tuple[Axis, ...]:
 
 
 def check_shape(array: Array, name: str, axes: Sequence[Axis], leading: Sequence[str]) -> None:
-    sizes = tuple(axis.size for axis in axes)
-    if array.shape[len(leading) :] != sizes:
-        wanted = ", ".join([*leading, *map(str, sizes)])
+    shape = tuple(axis.size for axis in axes)
+    if array.shape[len(leading) :] != shape:
+        wanted = ", ".join([*leading, *map(str, shape)])
         raise InputError(f"{name} has shape {array.shape}, but the grid asks for shape ({wanted})")
 
 
@@ -159,7 +167,7 @@ def grids_for(axes: Sequence[Axis], f: Array, periodic: bool | None) -> list[Gri
     closed = Grid(tuple(reading[0] for reading in readings), real)
     if periodic is not None:
         return [closed if periodic else Grid(tuple(reading[1] for reading in readings), real)]
-    mixed = Grid(tuple(reading[0 if reading[2] else 1] for reading in readings), real)
+    mixed = Grid(tuple(loop if smooth else line for loop, line, smooth in readings), real)
     return [closed] if mixed == closed else [closed, mixed]
 
 

@@ -42,6 +42,24 @@ def independence(residual: Array) -> float:
     return float(share)
 
 
+def count_observations(residual: Array) -> float:
+    return max(independence(residual) * stacked(residual).size, FEWEST_OBSERVATIONS)
+
+
+def holds(formula: Array, splines: Array, precision: float) -> bool:
+    """Whether a formula does as well as the splines, given the relative residuals of both on validation data.
+
+    Against white noise the test is a statistical one. A smooth residual is an error of the data or of the
+    formula. Splines absorb some of either, so they may do a few times better, but only where the residual is small.
+    """
+    ours, theirs = (float(np.sqrt(np.mean(np.abs(residual) ** 2))) for residual in (formula, splines))
+    if ours <= 10 * precision:
+        return True
+    if independence(formula) > 0.3:
+        return bool(ours <= theirs * np.exp(max(PRICE / count_observations(formula), 2e-3)))
+    return any(ours < size and ours <= times * theirs for size, times in ((1e-3, 10), (0.1, 2), (0.5, 1.02)))
+
+
 @dataclass(frozen=True, eq=False)
 class Regression:
     """Columns and a target of unit length, and the lengths that they had."""
@@ -56,12 +74,12 @@ class Regression:
         lengths = np.where(peaks > 0, peaks * np.linalg.norm(r / np.where(peaks > 0, peaks, 1), axis=0), 1.0)
         # A trace of ridge keeps dependent columns solvable.
         unit = np.concatenate([r / lengths, 1e-14 * np.eye(r.shape[1])])
-        unit = np.linalg.qr(unit, mode="r")
+        unit = triangle([unit.T])
         return cls(unit[:, :-1], unit[:, -1], lengths)
 
     def fit(self, support: Support) -> tuple[Array, Array, float]:
-        """The coefficients, the inverse of the support's triangle, and the share of the target's square that is left."""
-        r = np.linalg.qr(np.column_stack([self.columns[:, support], self.target]), mode="r")
+        """The coefficients, the inverse of the support's triangle, and the share of the target² that is left."""
+        r = np.asarray(np.linalg.qr(np.column_stack([self.columns[:, support], self.target]), mode="r"))
         inverse = linalg.solve_triangular(r[:-1, :-1], np.eye(len(support)), check_finite=False)
         return inverse @ r[:-1, -1], inverse, float(r[-1, -1] ** 2)
 
@@ -91,7 +109,7 @@ class Regression:
     def with_best(self, support: Support) -> Support:
         """Add the best column. Among equals, the earliest wins."""
         left = self.additions(support)
-        return (*support, int(np.argmax(left <= 1.001 * left.min() + 1e-26)))
+        return (*support, int(np.argmax(left <= (1 + 1e-8) * left.min() + 1e-26)))
 
     def swapped(self, support: Support) -> Support:
         for _ in range(4):
@@ -119,12 +137,26 @@ class Regression:
         sizes = sorted({len(support) for support in found})
         return [min(sorted(s for s in found if len(s) == size), key=lambda s: self.left(s) + 1e-26) for size in sizes]
 
-    def cheapest(self, supports: Sequence[Support], observations: float, floor: float) -> Support:
-        """The support whose terms are each worth their price. What is left below `floor` earns nothing."""
+    def within(self, support: Support) -> list[Support]:
+        """`support`, and what is left of it as the weakest columns go."""
+        return [support, *self.within(self.without_weakest(support))] if support else []
+
+    def estimate(self, support: Support, observations: float) -> tuple[float, float]:
+        """The last column's coefficient and its standard error."""
+        _, inverse, left = self.fit(support)
+        error = abs(inverse[-1, -1]) * np.sqrt(left / observations) * self.lengths[-1] / self.lengths[support[-1]]
+        return float(self.coefficients(support)[-1]), float(error)
+
+    def cheapest(self, supports: Sequence[Support], observations: float, floor: float, common: Support = ()) -> Support:
+        """The support whose terms are each worth their price, which is half for the `common` ones.
+
+        What is left below `floor` earns nothing.
+        """
         observations = max(observations, FEWEST_OBSERVATIONS)
 
         def cost(support: Support) -> float:
-            return observations * float(np.log(max(self.left(support), floor))) + PRICE * len(support)
+            price = PRICE * sum(0.5 if n in common else 1 for n in support)
+            return observations * float(np.log(max(self.left(support), floor))) + price
 
         chosen = min(supports, key=cost)
         # Few functions let extra terms fit the errors of discretisation, so past 10⁻⁴ each must gain a digit.
@@ -135,7 +167,7 @@ class Regression:
 
     def rivals(self, support: Support, observations: float, floor: float) -> list[tuple[int, int]]:
         """Pairs of a chosen column and another that would fit as well in its place."""
-        limit = max(self.left(support), floor, 1e-12) * np.exp(4 / max(observations, FEWEST_OBSERVATIONS))
+        limit = max(self.left(support), floor) * np.exp(4 / max(observations, FEWEST_OBSERVATIONS))
         pairs = []
         for n in support:
             left = self.additions(tuple(m for m in support if m != n))

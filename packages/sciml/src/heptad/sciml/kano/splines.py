@@ -10,6 +10,8 @@ import numpy as np
 from .grid import Array
 
 Kind = Literal["identity", "plain", "hermitian"]
+INTERVALS = {"paper": 10, "small": 5}
+MOST_INTERVALS = 80
 
 
 @cache

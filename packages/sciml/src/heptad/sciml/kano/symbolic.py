@@ -11,7 +11,7 @@ from .candidates import candidates, expansion, operand, read_edges
 from .grid import Array
 from .layer import Layer
 from .pairs import CHUNK, Pairs
-from .sparse import FEWEST_OBSERVATIONS, PRICE, Regression, independence, stacked, triangle
+from .sparse import Regression, count_observations, stacked, triangle
 from .terms import IMAGINARY, Factor, Fields, Formula, Product, spell, value
 
 SEARCHED_VALUES = 1 << 19
@@ -46,7 +46,7 @@ def extract(layer: Layer, scale: float, pairs: Pairs, precision: float) -> Extra
         supports = regression.best_by_size([nodes, plain, tuple(n for n in nodes if n in plain)])
         largest = [terms[n] for n in supports[-1]]
         trial = Formula(tuple(largest), tuple(regression.coefficients(supports[-1])), (0.0,) * len(largest))
-        observations = _observations(some.observe(some.outputs - predict(trial, some)))
+        observations = count_observations(some.observe(some.outputs - predict(trial, some)))
         support = regression.cheapest(supports, observations, precision**2)
         chosen = [terms[n] for n in support]
         if last or not any(factor in extra for term in chosen for factor in term):
@@ -54,7 +54,7 @@ def extract(layer: Layer, scale: float, pairs: Pairs, precision: float) -> Extra
         extra = _with_best_rates(extra, chosen, pairs.thinned(4 * CHUNK))
     doubts = tuple(
         f"the data cannot tell {spell(terms[n], 6)} from {spell(terms[m], 6)}"
-        for n, m in regression.rivals(support, observations, precision**2)
+        for n, m in regression.rivals(support, observations, max(precision, 1e-6) ** 2)
     )
     return Extraction(refit(chosen, pairs), doubts)
 
@@ -77,7 +77,7 @@ def refit(products: Sequence[Product], pairs: Pairs) -> Formula:
         residuals.append(block[-1] - coefficients @ block[:-1])
         score = (block[:-1].conj() / regression.lengths[:-1, None] * residuals[-1] / regression.lengths[-1]).real
         scores.append(score.reshape(len(products), len(chunk), -1).sum(axis=-1))
-    observations = _observations(np.concatenate(residuals).reshape(pairs.outputs.shape))
+    observations = count_observations(np.concatenate(residuals).reshape(pairs.outputs.shape))
     plain = np.sqrt((inverse**2).sum(axis=1) * left / max(observations - len(products), 1))
     clustered = np.linalg.norm(inverse @ inverse.T @ np.concatenate(scores, axis=1), axis=1)
     errors = np.maximum(plain, clustered) * units
@@ -89,24 +89,6 @@ def is_short(products: Sequence[Product]) -> bool:
     rates = {(operand(term), f.variable, f.number) for term in products for f in term if f.function != "power"}
     most = max(Counter(rate[:2] for rate in rates).values(), default=0)
     return max(counts.values(), default=0) <= LONGEST_COEFFICIENT and most <= MOST_RATES
-
-
-def holds(formula: Array, splines: Array, precision: float) -> bool:
-    """Whether a formula does as well as the splines, given the relative residuals of both on validation data.
-
-    Against white noise the test is a statistical one. A smooth residual is an error of the data or of the
-    formula. Splines absorb some of either, so they may do a few times better, but only where the residual is small.
-    """
-    ours, theirs = (float(np.sqrt(np.mean(np.abs(residual) ** 2))) for residual in (formula, splines))
-    if ours <= 10 * precision:
-        return True
-    if independence(formula) > 0.3:
-        return bool(ours < 0.9 and ours <= theirs * np.exp(max(PRICE / _observations(formula), 2e-3)))
-    return any(ours < size and ours <= times * theirs for size, times in ((1e-3, 10), (0.1, 2), (0.5, 1.02)))
-
-
-def _observations(residual: Array) -> float:
-    return max(independence(residual) * stacked(residual).size, FEWEST_OBSERVATIONS)
 
 
 def _block(products: Sequence[Product], pairs: Pairs) -> Array:

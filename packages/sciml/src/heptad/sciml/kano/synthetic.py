@@ -79,10 +79,44 @@ def outputs(operator: str, f: Array) -> Array:
 
 def wave_packets(x: Array, count: int, rng: np.random.Generator) -> Array:
     """Initial states for the quantum problem on [−2, 2), with Σ|ψ|² = 1."""
-    centre, width, k = (rng.uniform(*ends, (count, 1)) for ends in ((-1, 1), (0.1, 0.25), (-8, 8)))
+    centre, width, k = (rng.uniform(low, high, (count, 1)) for low, high in ((-1, 1), (0.1, 0.25), (-8, 8)))
     psi = np.exp(-((x - centre) ** 2) / (2 * width**2) + 1j * k * x)
     return np.asarray(psi / np.linalg.norm(psi, axis=1, keepdims=True))
 
 
 def double_well(x: Array) -> Array:
     return np.asarray(x**4 - x**2 + x / 16 + 0.295)
+
+
+def evolution(x: Array, potential: Array, coupling: float, psi: Array, t: Array, substeps: int = 8) -> Array:
+    """ψ (states, times, N) under iψ_t = −½ψ_xx + potential·ψ + coupling·|ψ|²ψ, from `psi` at time 0.
+
+    Classical Runge–Kutta steps in the eigenbasis of the linear part, which is integrated exactly.
+    """
+    k = 2 * np.pi * np.fft.fftfreq(len(x), x[1] - x[0])
+    kinetic = np.fft.ifft(k[:, None] ** 2 / 2 * np.fft.fft(np.eye(len(x)), axis=0), axis=0).real
+    energies, modes = np.linalg.eigh(kinetic + np.diag(potential))
+
+    def state(c: Array, time: float) -> Array:
+        return np.asarray((c * np.exp(-1j * energies * time)) @ modes.T)
+
+    def rate(c: Array, time: float) -> Array:
+        u = state(c, time)
+        return np.asarray(-1j * coupling * ((np.abs(u) ** 2 * u) @ modes) * np.exp(1j * energies * time))
+
+    c, snapshots = psi @ modes, []
+    for start, end in zip(np.append(0, t), t, strict=False):
+        h = (end - start) / substeps
+        for time in start + h * np.arange(substeps if coupling else 0):
+            a = rate(c, time)
+            b = rate(c + h / 2 * a, time + h / 2)
+            d = rate(c + h / 2 * b, time + h / 2)
+            c = c + h / 6 * (a + 2 * b + 2 * d + rate(c + h * d, time + h))
+        snapshots.append(state(c, end))
+    return np.stack(snapshots, axis=1)
+
+
+def probabilities(psi: Array) -> tuple[Array, Array]:
+    """Of position and of momentum."""
+    position, momentum = np.abs(psi) ** 2, np.abs(np.fft.fft(psi)) ** 2
+    return position / position.sum(axis=-1, keepdims=True), momentum / momentum.sum(axis=-1, keepdims=True)
