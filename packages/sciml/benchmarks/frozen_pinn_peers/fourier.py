@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import fft
 
-# name: (the symbol of the linear part, the transform of the rest from u and ik, the start, the period's ends, complex?)
+# name: (the symbol of the linear part, the rest as a function of u and how often it is differentiated, the start, the
+# ends of the period)
 PROBLEMS = {
     "burgers": (lambda k: -0.01 / np.pi * k**2, lambda u: (-0.5 * u * u, 1), lambda x: -np.sin(np.pi * x), (-1, 1)),
     "kdv": (lambda k: 0.0025j * k**3, lambda u: (-0.5 * u * u, 1), lambda x: np.cos(np.pi * x), (-1, 1)),
@@ -13,9 +14,21 @@ PROBLEMS = {
         lambda x: np.cos(x) * (1 + np.sin(x)),
         (0, 2 * np.pi),
     ),
-    "allen_cahn": (lambda k: 5 - 1e-4 * k**2, lambda u: (-5 * u * u * u, 0), lambda x: x**2 * np.cos(np.pi * x), (-1, 1)),
+    "allen_cahn": (
+        lambda k: 5 - 1e-4 * k**2,
+        lambda u: (-5 * u * u * u, 0),
+        lambda x: x**2 * np.cos(np.pi * x),
+        (-1, 1),
+    ),
     "nls": (lambda k: -0.5j * k**2, lambda u: (1j * np.abs(u) ** 2 * u, 0), lambda x: 2 / np.cosh(x) + 0j, (-5, 5)),
 }
+
+
+def advect(beta, x, t):
+    """Advection needs no steps: each mode of the start turns at its own rate."""
+    k = fft.rfftfreq(32, 1 / 32)
+    modes = fft.rfft(np.sin(np.arange(32) * np.pi / 16)) * np.where(k % 16, 2, 1) / 32
+    return ((modes * np.exp(-1j * beta * np.outer(t, k))) @ np.exp(1j * np.outer(k, x))).real
 
 
 def solve(name, x, t, points, substeps):

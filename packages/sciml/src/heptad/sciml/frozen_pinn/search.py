@@ -14,7 +14,7 @@ from .trials import Trial, Trials
 MARGIN, GROWTH, SCALING = 3.0, 1.5, 1.7
 # The estimate is trusted if the second-best score is within this factor of the best.
 NEAR = 10.0
-MOST_BYTES = 3e9
+MOST_BYTES, MOST_FAILURES = 3e9, 4
 
 
 def first_round(equations: Equations, published: bool) -> list[Settings]:
@@ -29,7 +29,9 @@ def first_round(equations: Equations, published: bool) -> list[Settings]:
     if d <= 3:
         base = Settings(width=120 if d == 2 else 200, points=5.0, cutoff=1e-11, boundary="rows")
         scales = {"graded": 0.7, "conformal": 0.7, "elm": 1.0, "swim": 1.0}
-        if d == 3 or ((len(equations.domain.sides) == 1 or len(equations.periodic) == 2) and not equations.domain.holes):
+        if d == 3 or (
+            (len(equations.domain.sides) == 1 or len(equations.periodic) == 2) and not equations.domain.holes
+        ):
             del scales["conformal"]
     else:
         base = Settings(width=max(150, 4 * d), points=6.0, cutoff=1e-11, boundary="rows")
@@ -40,47 +42,56 @@ def first_round(equations: Equations, published: bool) -> list[Settings]:
 
 def search(trials: Trials, contenders: Sequence[Settings], tolerance: float) -> None:
     """Solve in rounds of growing width. `trials` keeps the best, also if its clock or the user stops the search."""
-    goal, fixed, equations = tolerance / MARGIN, trials.fixed, trials.equations
-    contenders = list(dict.fromkeys(replace(settings, **fixed) for settings in contenders))
+    goal = tolerance / MARGIN
+    contenders = list(dict.fromkeys(replace(settings, **trials.fixed) for settings in contenders))
     leaders: list[Trial] = []
-    while True:
+    while contenders:
         found = _round(trials, contenders, goal)
         if _checked(trials, goal):
             return
-        if not found:
-            if len({width for width, _ in trials.failures}) >= 5 or len(trials.failures) >= 12:
-                break
-            contenders = [replace(s, width=round(GROWTH * s.width)) for s in contenders]
-            continue
-        leaders.append(found[0])
-        best = trials.done[0]
-        amplification = max(trials.estimate() / best.score, 1.0) if len(trials.done) > 1 else 1.0
-        # The steps need be no more exact than the goal asks, or than the next basis is likely to be.
-        pace = leaders[-1].residual / (leaders[-2].residual or 1.0) if len(leaders) > 1 else 0.1
-        likely = found[0].residual * min(max(pace, 1e-3), 1.0)
-        wanted = goal / amplification / 2
-        step_tolerance = min(max(wanted, likely / 10, trials.finest_step, 1e-12), found[0].settings.step_tolerance)
-        growth = GROWTH
-        if found[0].stepped and found[0].residual < wanted < found[0].settings.step_tolerance / 2:
-            growth = 1.0
-        elif likely < wanted < found[0].residual:
-            growth **= max(0.4, math.log(wanted / found[0].residual) / math.log(likely / found[0].residual))
-        cost = found[0].seconds * (found[0].settings.step_tolerance / step_tolerance) ** (0.1 * found[0].stepped)
-        # The last solve must leave time for the one that checks it.
-        affordable = (max(trials.remaining, 0) / (1.9 * cost)) ** (1 / 2.7)
-        widest = _widest(equations, found[0].settings) / found[0].settings.width
-        scores = [leader.score for leader in leaders]
-        stalled = (
-            len(scores) > 3 and min(scores[-3:]) > 0.7 * min(scores[:-3]) and (best.score < 1e-8 or "width" in fixed)
-        )
-        if stalled or min(affordable, widest) < min(growth, 1.15):
+        if found:
+            leaders.append(found[0])
+            contenders = _next_round(trials, found, leaders, goal)
+        elif len({width for width, _ in trials.failures}) < MOST_FAILURES:
+            # A blow-up that is real comes at the same time with more neurons and finer steps.
+            contenders = [
+                replace(
+                    s,
+                    width=round(GROWTH * s.width),
+                    step_tolerance=min(s.step_tolerance, max(s.step_tolerance / 30, 1e-7)),
+                )
+                for s in contenders[:2]
+            ]
+        else:
             break
-        growth = min(growth, affordable, widest)
-        rivals = [trial for trial in found if trial.residual <= 3 * found[0].residual]
-        contenders = [
-            _grown(trial.settings, growth, equations, step_tolerance) for trial in rivals[: 2 if affordable > 3 else 1]
-        ]
     _checked(trials, math.inf)
+
+
+def _next_round(trials: Trials, found: list[Trial], leaders: list[Trial], goal: float) -> list[Settings]:
+    """Return the settings to try after a round's trials, or none if no more is to be gained or afforded."""
+    leader, best = found[0], trials.done[0]
+    scores = [trial.score for trial in leaders]
+    if len(scores) > 3 and min(scores[-3:]) > 0.7 * min(scores[:-3]) and (best.score < 1e-8 or "width" in trials.fixed):
+        return []
+    amplification = max(trials.estimate() / best.score, 1.0) if len(trials.done) > 1 else 1.0
+    wanted, steps = goal / amplification / 2, leader.settings.step_tolerance
+    pace = leader.residual / (leaders[-2].residual or 1.0) if len(leaders) > 1 else 0.1
+    likely = leader.residual * min(max(pace, 1e-3), 1.0)
+    # The steps need be no more exact than the goal asks, or than the next basis is likely to be.
+    next_steps = min(max(wanted, likely / 10, trials.finest_step, 1e-12), steps)
+    growth = GROWTH
+    if leader.stepped and leader.residual < wanted and next_steps < steps / 2:
+        growth = 1.0
+    elif likely < wanted < leader.residual:
+        growth **= max(0.4, math.log(wanted / leader.residual) / math.log(likely / leader.residual))
+    # Time grows about as width^2.7, and the last solve must leave enough for the one that checks it.
+    cost = leader.seconds * (steps / next_steps) ** (0.1 * leader.stepped)
+    affordable = (max(trials.remaining, 0) / (1.9 * cost)) ** (1 / 2.7)
+    most = min(affordable, _widest(trials.equations, leader.settings) / leader.settings.width)
+    if most < min(growth, 1.15):
+        return []
+    rivals = [trial for trial in found if trial.residual <= 3 * leader.residual][: 2 if affordable > 3 else 1]
+    return [_grown(trial.settings, min(growth, most), trials.equations, next_steps) for trial in rivals]
 
 
 def _round(trials: Trials, contenders: Sequence[Settings], goal: float) -> list[Trial]:

@@ -108,7 +108,8 @@ def solve_with_run(
             raise
         stopped = "interrupt"
     run, estimate = trials.best, trials.estimate()
-    if run is None or not (estimate < 0.2 or (math.isfinite(estimate) and run.residual < 1e-3)):
+    # Where the equation is met closely and two solves still differ, it is chaotic, and the answer is a true sample.
+    if run is None or not (estimate < 0.1 or (math.isfinite(estimate) and run.residual < 1e-4)):
         raise ComputationError(_failure(trials, stopped == "time"))
     if fixed.get("integrator") == "exponential" and run.settings.integrator != "exponential":
         raise InputError(
@@ -161,12 +162,14 @@ def _failure(trials: Trials, out_of_time: bool) -> str:
     time = trials.equations.time
     if len(trials.done) > 1:
         return (
-            f"no usable answer: the best two solves differ too much (estimated error {trials.estimate():.1g}). "
-            "The solution may have a jump, or not be unique. Allow more seconds, or add a little diffusion to a shock"
+            f"no usable answer, with an estimated error of {trials.estimate():.1g} at best. The solution may have a "
+            "jump, or not exist, or not be unique. Allow more seconds, or add a little diffusion to a shock"
         )
     if out_of_time:
         reached = f", with t = {trials.reached:.6g} reached" if time and trials.reached >= time[0] else ""
         return f"no answer could be checked in time{reached}; allow more seconds"
+    if time is None and trials.equations.linear:
+        return "no solve comes near to meeting the equation and its conditions; there may be no solution"
     if time is None:
         return "the iteration does not settle. There may be no solution; if there is, give a first guess as `initial`"
     reached = max((t for _, t in trials.failures if not math.isnan(t)), default=time[0])
@@ -180,13 +183,11 @@ def _true_error(problem: Problem, trials: Trials) -> float | None:
     """Return the relative distance from the problem's `exact`, at the probes."""
     if problem._exact is None:
         return None
-    equations, errors = problem._equations, []
-    for name, places in equations.unknowns.items():
-        with np.errstate(all="ignore"):
-            known = columns(trials.points) | {T: trials.times}
-            real, imag = (
-                finite(call(part, problem._exact[name]), known, equations.domain, "exact") for part in ("real", "imag")
-            )
-        values = np.tensordot(np.array([1, 1j][: len(places)]), trials.done[0].values[list(places)], 1)
-        errors.append(float(np.linalg.norm(values - real - 1j * imag) / (np.linalg.norm(real + 1j * imag) or 1.0)))
-    return max(errors)
+    equations, known = problem._equations, columns(trials.points) | {T: trials.times}
+    parts = [
+        call(part, problem._exact[u])
+        for u, places in equations.unknowns.items()
+        for part in ("real", "imag")[: len(places)]
+    ]
+    with np.errstate(all="ignore"):
+        return trials.distance(np.array([finite(part, known, equations.domain, "exact") for part in parts]))

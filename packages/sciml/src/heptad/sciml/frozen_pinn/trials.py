@@ -1,4 +1,4 @@
-"""Solves on a clock: drawing again when one goes wrong, keeping the best, and estimating its error from the next best."""
+"""Solves on a clock: drawing again when one goes wrong, keeping the best, and estimating its error."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -17,10 +17,11 @@ from .numerics.layout import Settings
 from .numerics.runs import Diverged, Run
 from .numerics.steady import settle
 from .statement.equations import Equations
-from .statement.expressions import Floats
+from .statement.expressions import Floats, Jet
 
 # Until two solves have ended there is no error estimate, so the work may go on for this many times its budget.
 OVERRUN = 10
+ROUNDING = 1e-9
 # A solve is judged by its pace once it has taken this share of the budget.
 PATIENCE = 0.1
 # Below this width, a second BLAS thread costs more than it gains.
@@ -98,7 +99,7 @@ class Trials:
         return self.budget - (perf_counter() - self.began)
 
     def attempt(self, settings: Settings, reserve: float = 0.0) -> Trial | None:
-        """Solve, and draw again with safer settings if that goes wrong. Gives up `reserve` seconds before the budget ends."""
+        """Solve, and draw again with safer settings if that goes wrong. It leaves `reserve` seconds of the budget."""
         safer = replace(settings, cutoff=min(100 * settings.cutoff, 1e-7), points=min(1.5 * settings.points, 12))
         safest = replace(
             safer, boundary="rows", scale=settings.scale / (3 if self.equations.domain.dimension > 1 else 1)
@@ -119,17 +120,23 @@ class Trials:
     def estimate(self) -> float:
         """Return the best trial's relative error.
 
-        The distance between the best two tells how much the equation amplifies their scores. A tenth of the score is
-        the least, since two trials may share an error.
+        The distance between the best two tells how much the equation amplifies their scores. Two trials may share an
+        error, so the estimate is at least a tenth of the score, and near rounding the whole of it.
         """
         if len(self.done) < 2:
             return math.inf
         best, other = self.done[:2]
-        distance = 0.0
-        for places in map(list, self.equations.unknowns.values()):
-            size = max(np.linalg.norm(best.values[places]), 1e-14 * np.linalg.norm(best.values))
-            distance = max(distance, float(np.linalg.norm(best.values[places] - other.values[places]) / (size or 1.0)))
-        return best.score * max(distance / math.hypot(best.score, other.score), 0.1)
+        distance = self.distance(other.values)
+        return max(best.score * max(distance / math.hypot(best.score, other.score), 0.1), min(best.score, ROUNDING))
+
+    def distance(self, values: Floats) -> float:
+        """Return the relative distance of some fields at the probes from the best trial's, for the worst unknown."""
+        assert self.best is not None
+        squares = ((values - self.done[0].values) ** 2).mean(axis=(1, 2))
+        sizes = [self.best.sizes[Jet(u)] for u in self.equations.fields]
+        return max(
+            math.sqrt(squares[list(places)].sum()) / sizes[places[0]] for places in self.equations.unknowns.values()
+        )
 
     def _agree(self, failures: list[tuple[int, float]]) -> bool:
         times = np.array([time for _, time in failures])
@@ -154,10 +161,10 @@ class Trials:
             self.reached, left = time, self.remaining
             if left < (reserve if len(self.done) > 1 else (1 - OVERRUN) * self.budget):
                 raise OutOfTime
-            spent, span = perf_counter() - began, self.equations.time
-            if span and time > span[0] and len(self.done) > 1 and spent > PATIENCE * self.budget:
-                if spent * (span[1] - time) / (time - span[0]) > 1.5 * (left - reserve):
-                    raise TooSlow
+            spent, (start, end) = perf_counter() - began, self.equations.time or (time, time)
+            judged = time > start and len(self.done) > 1 and spent > PATIENCE * self.budget
+            if judged and spent * (end - time) / (time - start) > 1.5 * (left - reserve):
+                raise TooSlow
             self.progress(min(1 - left / self.budget, 1), remark)
 
         with self.threads.limit(limits=1 if settings.width < THREADED_WIDTH else None, user_api="blas"):

@@ -14,7 +14,7 @@ from .exponential import exponential_history
 from .features import Activations
 from .layout import Layout, Settings, columns, finite, lay_out
 from .planning import first_spacing, plan_blocks, spacing_at
-from .residual import field_sizes, field_values, mean_square, squared_residual
+from .residual import driven_sizes, field_sizes, field_values, mean_square, squared_residual
 from .runs import Diverged, Run
 from .stepping import BLOW_UP, choose_integrator, integrate
 from .system import System
@@ -29,7 +29,7 @@ def evolve(
     *,
     frozen: bool = False,
 ) -> Run:
-    """Solve in time. `pilot`, an earlier solve, shows where neurons are needed; if `frozen`, its own are used again."""
+    """Solve in time. `pilot`, an earlier solve, guides the neurons, or if `frozen` lends its own."""
     assert equations.time is not None
     if pilot and frozen:
         plan = [(layout.span, layout.spacing) for layout in pilot.layouts]
@@ -84,7 +84,7 @@ Current = Callable[[Floats, Jet], Floats]
 
 @dataclass(frozen=True, eq=False)
 class _Record:
-    """A block at some times: its output weights, and the mean squares of its fields and of their misfit at its start."""
+    """A block at some times: its output weights, and the mean squares of its fields and of their first misfit."""
 
     times: Floats
     weights: dict[Jet, Floats]
@@ -186,7 +186,7 @@ def _judge(
     shares = np.array([layout.span[1] - layout.span[0] for layout in layouts])
     shares /= shares.sum()
     norms = {part: math.sqrt(shares @ [record.squares[part] for record in records]) for part in records[0].squares}
-    sizes = field_sizes(equations, norms)
+    sizes = field_sizes(equations, driven_sizes(equations, layouts[-1], records[-1].times, records[-1].weights, norms))
     square = sum(
         share * squared_residual(equations, layout, record.times, record.weights, sizes)
         + sum(misfit / sizes[Jet(u)] ** 2 for u, misfit in record.misfits.items())

@@ -54,19 +54,17 @@ class Layout:
     fresh: Points
     spacing: Spacing | None
 
-    def wavenumbers(self, points: Floats) -> Floats:
-        """Return about the highest wavenumber that the neurons resolve along each axis, shape (n, d)."""
-        count = len(self.features)
-        if self.spacing:
+    def wavenumbers(self, points: Floats, *, slowest: bool = False) -> Floats:
+        """Return about the highest wavenumber that the neurons resolve along each axis, or the domain's `slowest`."""
+        d, count = self.domain.dimension, len(self.features)
+        if self.spacing and not slowest:
             return 1.5 * count * self.spacing.density(points)
-        # It is no lower than that of the domain's slowest mode, which in a ball of many dimensions is high.
-        d = self.domain.dimension
-        slowest = (d / 2 + 2) / d**0.5 if isinstance(self.domain.outer, Ball) else np.pi / 2
-        return np.broadcast_to(max(count ** (1 / d), slowest) / self.domain.half, points.shape)
+        least = (d / 2 + 2) / d**0.5 if isinstance(self.domain.outer, Ball) else np.pi / 2
+        return np.broadcast_to((least if slowest else max(count ** (1 / d), least)) / self.domain.half, points.shape)
 
-    def gain(self, coefficients: Mapping[Jet, Any], nodes: Nodes) -> Any:
+    def gain(self, coefficients: Mapping[Jet, Any], nodes: Nodes, *, slowest: bool = False) -> Any:
         """Return Σ |a_α| K^α, shape (n, 1 or m): what an operator makes of a unit wave at those wavenumbers."""
-        k = self.wavenumbers(nodes.points)
+        k = self.wavenumbers(nodes.points, slowest=slowest)
         normal = 1 if nodes.normals is None else np.linalg.norm(k * nodes.normals, axis=1)
         squares = (k**2).sum(axis=1)
         gains = (
@@ -108,7 +106,6 @@ class Trace:
 
     def __init__(self, condition: Condition, layout: Layout, points: Points) -> None:
         self.nodes = nodes = points.boundary[condition.sides]
-        self.periodic = condition.periodic
         self._here, self._opposite = Activations(layout.features, nodes.points, nodes.normals), None
         if condition.periodic:
             assert nodes.normals is not None

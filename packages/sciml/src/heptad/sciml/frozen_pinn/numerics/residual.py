@@ -43,6 +43,30 @@ def field_sizes(equations: Equations, norms: Mapping[Jet, float]) -> dict[Jet, f
     return sizes
 
 
+def driven_sizes(
+    equations: Equations, layout: Layout, times: Floats, weights: Mapping[Jet, Floats], norms: Mapping[Jet, float]
+) -> dict[Jet, float]:
+    """Raise each field's norm to a hundredth of the size at which it would balance the other fields' terms.
+
+    A field that is zero, or nearly so, is then judged by the size of what drives it, and not by its own rounding.
+    """
+    if len(equations.unknowns) == 1:
+        return dict(norms)
+    duration, nodes = equations.time[1] - equations.time[0] if equations.time else 1.0, layout.fresh.interior
+    values = field_values(equations.right, Activations(layout.features, nodes.points), nodes, weights) | {T: times}
+    gains = np.diag([duration**-order * bool(order) for order in equations.orders])
+    for row, slopes in zip(gains, equations.slopes, strict=True):
+        for jet, a in slopes.items():
+            gain = layout.gain({jet: evaluate(a, values) / duration**jet.time}, nodes, slowest=True)
+            row[equations.fields.index(jet.field)] += math.sqrt(mean_square(gain, nodes))
+    sizes = np.array([norms[Jet(u)] for u in equations.fields])
+    balances = np.where(gains > 0, (gains @ sizes)[:, None] / gains, np.inf)
+    least = np.diag(balances) if equations.time else balances.min(axis=0)
+    return dict(norms) | {
+        Jet(u): float(np.fmax(a, b / 100)) for u, a, b in zip(equations.fields, sizes, least, strict=True)
+    }
+
+
 def squared_residual(
     equations: Equations, layout: Layout, times: Floats, weights: Mapping[Jet, Floats], sizes: Mapping[Jet, float]
 ) -> float:

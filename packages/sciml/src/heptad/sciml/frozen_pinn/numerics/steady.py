@@ -1,8 +1,9 @@
-"""Steady equations: least squares on the equation and its conditions together, by Gauss–Newton if they are nonlinear."""
+"""Steady problems: least squares on the equation and its conditions together, by Gauss–Newton if it is nonlinear."""
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -15,14 +16,29 @@ from .histories import Panels
 from .layout import Layout, Settings, Trace, columns, finite, lay_out
 from .nodes import Nodes
 from .planning import spacing_at
-from .residual import field_sizes, field_values, mean_square, squared_residual
+from .residual import driven_sizes, field_sizes, field_values, mean_square, squared_residual
 from .runs import Diverged, Run
 from .spacing import even_spacing
 
 MOST_STEPS = 40
 # A smooth residual does more harm than one at the highest wavenumber, so the interior counts for more.
 INSIDE = 10.0
-Row = tuple[Expression, Mapping[Jet, Expression], Activations | Trace, Nodes, str]
+_NOW = np.zeros(1)
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """One equation or condition at its collocation points."""
+
+    expression: Expression
+    slopes: Mapping[Jet, Expression]
+    neurons: Activations | Trace
+    nodes: Nodes
+    place: str
+    weight: float
+
+    def values(self, fields: tuple[str, ...], weights: Floats) -> dict[Any, Any]:
+        return field_values([self.expression], self.neurons, self.nodes, _by_field(fields, weights))
 
 
 def settle(
@@ -34,56 +50,52 @@ def settle(
     *,
     frozen: bool = False,
 ) -> Run:
-    """Solve a steady problem. `pilot` is the first guess, and shows where neurons are needed or, if `frozen`, lends its own."""
-    fields = equations.fields
+    """Solve a steady problem. `pilot` is the first guess and guides the neurons, or if `frozen` lends its own."""
+    fields, domain = equations.fields, equations.domain
 
     def guess(x: Floats) -> Floats:
         if pilot:
-            return on_grid(pilot.blocks, x, np.zeros(1))[..., 0].T
-        return np.hstack(
-            [finite(equations.initial.get(Jet(u), ZERO), columns(x), equations.domain, "initial") for u in fields]
-        )
+            return on_grid(pilot.blocks, x, _NOW)[..., 0].T
+        return np.hstack([finite(equations.initial.get(Jet(u), ZERO), columns(x), domain, "initial") for u in fields])
 
+    spacing = even_spacing(domain.outer.low[0], domain.outer.high[0]) if domain.dimension == 1 else None
     if pilot and frozen:
         layout = pilot.layouts[0]
     else:
-        spacing, box = None, equations.domain.outer
-        if equations.domain.dimension == 1:
-            spacing = (
-                spacing_at(equations, settings, pilot.layouts, pilot.blocks, 0)
-                if pilot
-                else even_spacing(box.low[0], box.high[0])
-            )
+        spacing = spacing_at(equations, settings, pilot.layouts, pilot.blocks, 0) if pilot and spacing else spacing
         layout = lay_out(equations, settings, (0.0, 1.0), rng, guess if pilot else None, spacing)
-    nodes = layout.collocation.interior
+    nodes, fresh = layout.collocation.interior, layout.fresh.interior
     neurons = Activations(layout.features, nodes.points)
-    rows: list[Row] = [
-        (f, a, neurons, nodes, "equation") for f, a in zip(equations.right, equations.slopes, strict=True)
+    inside = [
+        _Rows(f, a, neurons, nodes, "equation", INSIDE) for f, a in zip(equations.right, equations.slopes, strict=True)
     ]
-    for condition in equations.conditions:
-        trace = Trace(condition, layout, layout.collocation)
-        rows.append((condition.expression, condition.slopes, trace, trace.nodes, condition.place))
+    traces = [(c, Trace(c, layout, layout.collocation)) for c in equations.conditions]
+    edges = [_Rows(c.expression, c.slopes, trace, trace.nodes, c.place, 1.0) for c, trace in traces]
     weights = np.zeros((len(fields), len(layout.features)))
     if not equations.linear:
         root = np.sqrt(nodes.weights)[:, None]
         weights = least_squares(root * neurons.matrix(Jet("")), root * guess(nodes.points), 1e-8).T
-    weights = _gauss_newton(equations, layout, rows, weights, settings.cutoff, tick)
-    by_field = {Jet(u): c[:, None] for u, c in zip(fields, weights, strict=True)}
-    fresh = layout.fresh.interior
+    units = np.array([pilot.sizes[Jet(u)] if pilot and len(fields) > 1 else 1.0 for u in fields])
+    weights = _gauss_newton(equations, layout, [*inside, *edges], weights, units, settings.cutoff, tick)
+    by_field = _by_field(fields, weights)
     values = Activations(layout.features, fresh.points).values(Jet(""), weights.T)
-    sizes = field_sizes(
-        equations, {part: math.sqrt(mean_square(values[:, [k]], fresh)) for k, part in enumerate(by_field)}
-    )
-    square = squared_residual(equations, layout, np.zeros(1), by_field, sizes)
-    block = Block(
-        layout.features, tuple(by_field.values()), (0,) * len(fields), Panels(np.arange(2.0), np.ones((1, 1, 1)))
-    )
+    norms = {part: math.sqrt(mean_square(values[:, [k]], fresh)) for k, part in enumerate(by_field)}
+    sizes = field_sizes(equations, driven_sizes(equations, layout, _NOW, by_field, norms))
+    square = squared_residual(equations, layout, _NOW, by_field, sizes)
+    for rows in inside:
+        # What is left of a source on average acts on the slowest mode. It shows a problem that has no solution.
+        known = rows.values(fields, weights)
+        slopes = {jet: evaluate(a, known) * sizes[Jet(jet.field)] for jet, a in rows.slopes.items()}
+        gain = nodes.weights @ layout.gain(slopes, nodes, slowest=True)[:, 0]
+        square += float(nodes.weights @ evaluate(rows.expression, known)[:, 0] / (gain or 1.0)) ** 2
+    constant = Panels(np.arange(2.0), np.ones((1, 1, 1)))
+    block = Block(layout.features, tuple(by_field.values()), (0,) * len(fields), constant)
     residual = math.sqrt(square) if square >= 0 else math.inf
     return Run(replace(settings, integrator="none", boundary="rows"), (layout,), (block,), residual, sizes)
 
 
 def least_squares(matrix: Floats, right: Floats, cutoff: float) -> Floats:
-    """Minimise ‖matrix·c − right‖ with the directions below `cutoff` damped. It is the SVD layer at a third of the cost."""
+    """Minimise ‖matrix·c − right‖ with the directions below `cutoff` damped: the SVD layer, for the price of a QR."""
     (n, m), k = matrix.shape, right.shape[1]
     stacked = np.zeros((n + m, m + k), order="F")
     stacked[:n, :m], stacked[:n, m:] = matrix, right
@@ -92,65 +104,72 @@ def least_squares(matrix: Floats, right: Floats, cutoff: float) -> Floats:
     return np.asarray(linalg.solve_triangular(triangle[:m, :m], triangle[:m, m:], check_finite=False))
 
 
+def _by_field(fields: tuple[str, ...], weights: Floats) -> dict[Jet, Floats]:
+    return {Jet(u): c[:, None] for u, c in zip(fields, weights, strict=True)}
+
+
+def _gauge(equations: Equations, inside: _Rows) -> Floats:
+    """Return rows for the means of the fields that appear only differentiated, and so are known up to a constant."""
+    groups = [*equations.slopes, *(c.slopes for c in equations.conditions if not c.periodic)]
+    pinned = {jet.field for slopes in groups for jet in slopes if not jet.order}
+    mean = inside.nodes.weights @ inside.neurons.operator({Jet(""): np.ones(1)})
+    return np.kron(np.eye(len(equations.fields))[[u not in pinned for u in equations.fields]], mean).astype(float)
+
+
 def _gauss_newton(
-    equations: Equations, layout: Layout, rows: list[Row], weights: Floats, cutoff: float, tick: Callable[[float], None]
+    equations: Equations,
+    layout: Layout,
+    groups: list[_Rows],
+    weights: Floats,
+    units: Floats,
+    cutoff: float,
+    tick: Callable[[float], None],
 ) -> Floats:
-    """Take steps, halved until the misfit falls. Each row is divided by its operator's gain, to weigh as an error in u."""
-    fields, (count, width) = equations.fields, weights.shape
+    """Take steps, halved until the misfit falls. Fields count in their `units`, and rows are divided by their gain."""
+    fields, gauge = equations.fields, _gauge(equations, groups[0])
+    remark = "" if equations.linear else ", with the first guess in `initial`"
 
-    def state(row: Row, weights: Floats) -> dict[object, Floats]:
-        return field_values(
-            [row[0]], row[2], row[3], {Jet(u): c[:, None] for u, c in zip(fields, weights, strict=True)}
-        )
+    def flat(weights: Floats) -> Floats:
+        return (weights / units[:, None]).reshape(-1, 1)
 
-    # A field that only appears differentiated is known up to a constant. Its mean is set to zero.
-    used = {
-        jet.field
-        for _, slopes, where, _, _ in rows
-        for jet in slopes
-        if not jet.order and not getattr(where, "periodic", False)
-    }
-    mean = rows[0][3].weights @ rows[0][2].operator({Jet(""): np.ones(1)}) if used != set(fields) else np.zeros(width)
-    gauge = np.kron(np.eye(count)[[u not in used for u in fields]], mean)
     for _ in range(MOST_STEPS):
         tick(0.0)
-        blocks, misfits, factors = [gauge], [gauge @ weights.reshape(-1, 1)], []
-        for row in rows:
-            expression, slopes, neurons, nodes, place = row
-            values = state(row, weights)
-            place += "" if equations.linear else ", with the first guess in `initial`"
-            coefficients = {jet: finite(a, values, layout.domain, place) for jet, a in slopes.items()}
-            gain = layout.gain(coefficients, nodes)
-            factors.append(
-                (INSIDE if row[2] is rows[0][2] else 1)
-                * np.sqrt(nodes.weights)[:, None]
-                / np.maximum(gain, 1e-6 * gain.max() or 1.0)
+        blocks, misfits, factors = [gauge], [gauge @ flat(weights)], []
+        for rows in groups:
+            known, place = rows.values(fields, weights), rows.place + remark
+            slopes = {
+                j: finite(a, known, layout.domain, place) * units[fields.index(j.field)] for j, a in rows.slopes.items()
+            }
+            gain = layout.gain(slopes, rows.nodes)
+            factor = rows.weight * np.sqrt(rows.nodes.weights)[:, None] / np.maximum(gain, 1e-6 * gain.max() or 1.0)
+            blocks.append(
+                np.hstack(
+                    [rows.neurons.operator({j: a * factor for j, a in slopes.items() if j.field == u}) for u in fields]
+                )
             )
-            parts = [
-                neurons.operator({j: a * factors[-1] for j, a in coefficients.items() if j.field == u}) for u in fields
-            ]
-            blocks.append(np.hstack(parts) if count > 1 else parts[0])
-            misfits.append(factors[-1] * finite(expression, values, layout.domain, place))
+            misfits.append(factor * finite(rows.expression, known, layout.domain, place))
+            factors.append(factor)
         matrix, misfit = np.vstack(blocks), np.vstack(misfits)
-        del blocks, parts
+        del blocks
         # The damping holds the whole of c small, and not just its change.
-        step = (
-            least_squares(matrix, matrix @ weights.reshape(-1, 1) - misfit, cutoff / 100).reshape(count, width)
-            - weights
-        )
+        aim = least_squares(matrix, matrix @ flat(weights) - misfit, cutoff / 100)
+        step = aim.reshape(weights.shape) * units[:, None] - weights
         if equations.linear:
             return np.asarray(weights + step)
-        before, predicted = np.linalg.norm(misfit), np.linalg.norm(misfit + matrix @ step.reshape(-1, 1))
-        if predicted > 0.9 * before or before == 0:
+        before, predicted = np.linalg.norm(misfit), np.linalg.norm(misfit + matrix @ flat(step))
+        if predicted >= 0.9 * before:
             return weights
-        for share in 0.5 ** np.arange(12):
-            trial = weights + share * step
-            misfits = [f * evaluate(row[0], state(row, trial)) for f, row in zip(factors, rows, strict=True)]
-            if np.linalg.norm(np.vstack([gauge @ trial.reshape(-1, 1), *misfits])) < before:
+        for trial in (weights + 0.5**k * step for k in range(12)):
+            misfits = [
+                f * evaluate(r.expression, r.values(fields, trial)) for f, r in zip(factors, groups, strict=True)
+            ]
+            if np.linalg.norm(np.vstack([gauge @ flat(trial), *misfits])) < before:
                 weights = trial
                 break
         else:
-            if before > 100 * predicted and before > 1e-8 * np.linalg.norm(rows[0][2].values(Jet(""), weights.T)):
-                break
-            return weights
+            # No step helps. That is rounding if the misfit is tiny, and otherwise a minimum that is no solution.
+            size = np.abs(groups[0].neurons.values(Jet(""), weights.T) / units).max()
+            if before < max(100 * predicted, 1e-8 * size):
+                return weights
+            break
     raise Diverged(math.nan)

@@ -21,7 +21,7 @@ _EXPLICIT = 500
 
 
 def choose_integrator(system: System, start: Floats) -> str:
-    """Choose from the Jacobian's eigenvalues: explicit if they are small, BDF if the large ones are damped, else Radau."""
+    """Choose from the Jacobian's eigenvalues: LSODA if the large ones are damped, else DOP853 or if stiff Radau."""
     jacobian = np.nan_to_num(system.jacobian(system.layout.span[0], start))
     rates = linalg.eigvals(jacobian) * system.duration
     large = rates[np.abs(rates) > _EXPLICIT / 5]
@@ -46,6 +46,9 @@ def integrate(
     for early, late in pairwise([first, *switches[(first < switches) & (switches < last)], last]):
         # The data are read just inside each piece, on their own side of a jump.
         inside = early + 1e-12 * (late - early), late - 1e-12 * (late - early)
+
+        if early in switches:
+            state = state + system.from_boundary(inside[0]) - system.from_boundary(2 * early - inside[0])
 
         def within(function: Callable[[float, Floats], Floats], inside: Any = inside) -> Callable[..., Floats]:
             return lambda s, y: function(min(max(first + s, inside[0]), inside[1]), y)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -93,11 +94,17 @@ class System:
 
     def fit(self, t: float, values: Mapping[Jet, Floats]) -> Floats:
         """Return the state that is closest to the given values at the collocation points, and meets the conditions."""
+        state = self.from_boundary(t)
+        for part, place in self.parts.items():
+            state[place] += self.bases[part.field].inside @ values[part]
+        return state
+
+    def from_boundary(self, t: float) -> Floats:
+        """Return the part of a state that the boundary data fix."""
         state = np.zeros(self.size)
         for part, place in self.parts.items():
-            basis = self.bases[part.field]
-            data = self._boundary_data(part.field, lambda g, k=part.time: total(g, TIME) if k else g)  # type: ignore[misc]
-            state[place] = basis.inside @ values[part] + basis.edge @ data(np.array([t]))[:, 0]
+            data = self._boundary_data(part.field, partial(total, axis=TIME) if part.time else lambda g: g)
+            state[place] = self.bases[part.field].edge @ data(np.array([t]))[:, 0]
         return state
 
     def weights(self, states: Floats) -> dict[Jet, Floats]:
