@@ -50,14 +50,14 @@ def _symbol(figure: Figure, model: Operator) -> None:
     else:
         x, xi = np.linspace(*model.coverage["x"], 121), np.linspace(*model.coverage["xi"], 121)
         p, name = model.symbol(x[:, None], xi, y=y), "p(x, ξ)"
-    name += f" at y = {y:.3g}, η = 0" if plane else ""
+    name += f"\nat y = {y:.3g}, η = 0" if plane else ""
     # The derivatives of highest order hide what depends on position, so that part has its own panel.
     varying = p - p[len(x) // 2]
     part = "Real" if np.abs(varying.real).max() >= np.abs(varying.imag).max() else "Imaginary"
     panels = [
         (p.real, f"Real part of {name}"),
         (p.imag, "Imaginary part"),
-        (varying.real if part == "Real" else varying.imag, f"{part} part, less its value at x = {x[len(x) // 2]:.2g}"),
+        (varying.real if part == "Real" else varying.imag, f"{part} part, less its value at the middle x"),
     ]
     for axes, (values, title) in zip(figure.subplots(1, 3), panels, strict=True):
         top = max(np.abs(values).max(), 1e-9 * np.abs(p).max()) or 1.0

@@ -1,0 +1,1 @@
+"""The rivals of KANO, and the tables that compare them."""
