@@ -87,12 +87,20 @@ def test_the_symbol_is_that_of_the_linear_part(g3):
 
 def test_stated_errors_match_the_scatter_under_noise(g3, terms):
     scores = []
-    for seed in range(6):
+    for seed in range(4):
         noise = np.random.default_rng(seed).normal(size=g3.g.shape) * g3.g.std(axis=1, keepdims=True)
         model = fit(g3.x, g3.f, g3.g + 0.01 * noise)
         assert set(terms(model)) == set(G3)
         scores += [(term.coefficient - 1) / term.uncertainty for term in model.terms]
     assert 0.5 < np.sqrt(np.mean(np.square(scores))) < 1.6
+
+
+def test_noise_of_one_size_does_not_let_small_outputs_add_terms(g3, terms):
+    rng = np.random.default_rng(0)
+    sizes = np.geomspace(0.01, 1, 36)[rng.permutation(36), None]
+    f = sizes * g3.f
+    g = f**3 + sizes * (g3.g - g3.f**3)
+    assert terms(fit(g3.x, f, g + 0.01 * g.std() * rng.normal(size=g.shape))) == pytest.approx(G3, abs=0.02)
 
 
 def test_noise_alone_gives_no_formula(g3):

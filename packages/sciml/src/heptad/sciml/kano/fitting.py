@@ -27,7 +27,7 @@ from .pairs import (
     precision,
     rates,
 )
-from .sparse import holds, independence
+from .sparse import MOST_TERMS, holds, independence
 from .splines import INTERVALS
 from .symbolic import Extraction, extract, is_short, predict, unexplained
 
@@ -139,44 +139,67 @@ def _likeliest(splits: list[Split]) -> Split:
 
 def _fit(training: Pairs, validation: Pairs, preset: Preset, rounding: float, progress: Progress) -> Operator:
     scales = training.scales
-    if preset == "paper":
-        layer = fit_published(training.scaled(*scales))
-    else:
-        layer = grow(training.scaled(*scales), validation.scaled(*scales), progress)
-    progress(0.9, "looking for a formula")
-    covered = reach(training.grid, training.thinned(64 * CHUNK).inputs)
+
+    def learn(pairs: Pairs, check: Pairs) -> Layer:
+        scaled = pairs.scaled(*scales)
+        return fit_published(scaled) if preset == "paper" else grow(scaled, check.scaled(*scales), progress)
+
+    layer = learn(training, validation)
+    weighed = training, validation
+    some = training.thinned(4 * CHUNK)
+    fitted = _outputs(layer, scales, some)
+    if some.error(fitted) > CLEAN and _white(some, fitted) and (floor := some.noise_floor(fitted)):
+        # Noise of one size for all swamps the small outputs, which relative errors would weigh the most.
+        weighed = training.floored(floor), validation.floored(floor)
+        layer = learn(*weighed)
     error = validation.error(_outputs(layer, scales, validation))
     if not np.isfinite(error):
         raise ComputationError("the fit diverged: the splines overflow on the validation samples")
+    covered = reach(training.grid, training.thinned(64 * CHUNK).inputs)
     operator = Operator(error, error, covered, end_notes(training.grid), training.grid, scales, layer, None)
 
-    def judged(found: Extraction, judge: Layer, pairs: Pairs) -> bool:
-        outputs = predict(found.formula, pairs), _outputs(judge, scales, pairs)
-        ours, theirs = (pairs.observe(values - pairs.outputs) for values in outputs)
-        return is_short(found.formula.products) and pairs.error(outputs[0]) < 0.9 and holds(ours, theirs, rounding)
-
-    found = extract(layer, scales[0], training, rounding)
-    accepted, closed = judged(found, layer, validation), predict(found.formula, validation)
-    white = independence(validation.observe(closed - validation.outputs)) > 0.5
-    if min(error, validation.error(closed)) > CLEAN and not (accepted and white):
-        # Derivatives amplify noise and aliasing in the inputs. The weak form looks past both.
-        for width in BLURS:
-            blur = tuple(width * k for k in training.main_wavenumbers)
-            smooth, check = training.weak(blur), validation.weak(blur)
-            second = extract(layer, scales[0], smooth, rounding)
-            values = predict(second.formula, check)
-            products = second.formula.products
-            shorter = is_short(products) and (not accepted or len(products) <= len(found.formula.products))
-            if shorter and judged(second, train(layer, smooth.scaled(*scales).thinned(2 * CHUNK), 8), check):
-                remark = f"the formula was fitted to smoothed data, on which its error is {check.error(values):.2g}"
-                found, accepted, closed = replace(second, doubts=(*second.doubts, remark)), True, values
-            if accepted:
+    progress(0.9, "looking for a formula")
+    found = extract(layer, scales[0], weighed[0], rounding)
+    accepted, closed = _holds(found, layer, scales, weighed[1], rounding), predict(found.formula, validation)
+    if min(error, validation.error(closed)) > CLEAN and not (accepted and _white(weighed[1], closed)):
+        longest = len(found.formula.products) if accepted else MOST_TERMS
+        for width in BLURS[:1] if accepted else BLURS:
+            if weak := _weak(layer, (training, validation), width, longest, rounding):
+                found, accepted, closed = weak, True, predict(weak.formula, validation)
                 break
     if accepted:
         notes = (*operator.notes, *found.doubts)
         return replace(operator, validation_error=validation.error(closed), notes=notes, _formula=found.formula)
     remark = f"no short formula fits (the best had an error of {validation.error(closed):.2g}), so the splines are kept"
     return replace(operator, notes=(*operator.notes, remark))
+
+
+def _weak(layer: Layer, split: Split, width: float, longest: int, rounding: float) -> Extraction | None:
+    """A formula from smoothed misfits, which look past the noise and aliasing that derivatives amplify."""
+    scales, blur = split[0].scales, tuple(width * k for k in split[0].main_wavenumbers)
+    smooth, check = (pairs.weak(blur) for pairs in split)
+    some = smooth.thinned(4 * CHUNK)
+    floor = some.noise_floor(_outputs(layer, scales, some))
+    smooth, weighed = smooth.floored(floor), check.floored(floor)
+    found = extract(layer, scales[0], smooth, rounding)
+    if len(found.formula.products) > longest or not is_short(found.formula.products):
+        return None
+    if not _holds(found, train(layer, smooth.scaled(*scales).thinned(2 * CHUNK), 8), scales, weighed, rounding):
+        return None
+    error = weighed.error(predict(found.formula, check))
+    return replace(
+        found, doubts=(*found.doubts, f"the formula was fitted to smoothed data, on which its error is {error:.2g}")
+    )
+
+
+def _holds(found: Extraction, layer: Layer, scales: tuple[float, float], pairs: Pairs, rounding: float) -> bool:
+    closed = predict(found.formula, pairs)
+    ours, theirs = (pairs.observe(values - pairs.outputs) for values in (closed, _outputs(layer, scales, pairs)))
+    return is_short(found.formula.products) and pairs.error(closed) < 0.9 and holds(ours, theirs, rounding)
+
+
+def _white(pairs: Pairs, predictions: Array) -> bool:
+    return independence(pairs.observe(predictions - pairs.outputs)) > 0.5
 
 
 def _outputs(layer: Layer, scales: tuple[float, float], pairs: Pairs) -> Array:

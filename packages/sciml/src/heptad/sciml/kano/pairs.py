@@ -73,6 +73,20 @@ class Pairs:
         smooth = replace(self, weights=np.ones_like(self.weights), blur=blur).observe(self.outputs)
         return replace(self, weights=Pairs.weighted(self.grid, self.inputs, smooth).weights, blur=blur)
 
+    def noise_floor(self, predictions: Array) -> float:
+        """The likeliest φ if a sample's residual is proportional to √(size² + φ²). It is 0 for relative noise."""
+        size = 1 / self.weights.ravel()
+        residual = norms(self.observe(predictions - self.outputs)) * size / np.median(size)
+        size, floors = size / np.median(size), np.append(0, np.geomspace(0.03, 30, 13))
+        spreads = size**2 + floors[:, None] ** 2
+        cost = np.log(np.mean(residual**2 / spreads, axis=1) + 1e-300) + np.log(spreads).mean(axis=1)
+        return float(floors[np.argmin(cost + 0.05 * (floors > 0))] * np.median(1 / self.weights))
+
+    def floored(self, floor: float) -> "Pairs":
+        """Weighted for that noise, with outputs that still have a mean square of 1."""
+        shrink = 1 / np.hypot(1, floor * self.weights)
+        return replace(self, weights=self.weights * shrink / np.sqrt(np.mean(shrink**2)))
+
     def observe(self, values: Array) -> Array:
         """Functions (…, samples, *grid.shape) as the misfit sees them."""
         values = values * self.weights
@@ -81,7 +95,7 @@ class Pairs:
             if axis.joint:
                 values = values * np.sin(np.linspace(0, np.pi, axis.size)) ** 4
             count = axis.size - axis.repeated
-            gain = np.exp(-((2 * np.pi * fft.fftfreq(count, axis.step) / width) ** 2))
+            gain = np.exp(-((2 * np.pi * fft.fftfreq(count, axis.step) / width) ** 4))
             smooth = fft.ifft(fft.fft(values, count) * gain).take(np.arange(axis.size), -1, mode="wrap")
             values = np.moveaxis(smooth.real if self.grid.real else smooth, -1, dim)
         return values

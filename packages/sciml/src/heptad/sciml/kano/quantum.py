@@ -122,8 +122,8 @@ def fit_hamiltonian(
     """Learn H = w(x) + T(ξ) + ϑ(|ψ|) from snapshots at the times `t`, each (times, N) or (states, times, N).
 
     Give the wave functions `psi`; or the `initial` states at t = 0, and histograms of `position` and perhaps of
-    `momentum`. Whole numbers are counts of shots. The last `validation` share of the states is never fitted; of a single
-    state, that share of the times. The fit draws no random numbers.
+    `momentum`. Whole numbers are counts of shots. The last `validation` share of the states is never
+    fitted; of a single state, that share of the times. The fit draws no random numbers.
     """
     axis = even_axis(x, "x")
     histograms = {name: array for name, array in (("position", position), ("momentum", momentum)) if array is not None}

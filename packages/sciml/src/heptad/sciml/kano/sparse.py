@@ -57,7 +57,9 @@ def holds(formula: Array, splines: Array, precision: float) -> bool:
         return True
     if independence(formula) > 0.3:
         return bool(ours <= theirs * np.exp(max(PRICE / count_observations(formula), 2e-3)))
-    return any(ours < size and ours <= times * theirs for size, times in ((1e-3, 10), (0.1, 2), (0.5, 1.02)))
+    return any(
+        ours < size and ours <= times * theirs for size, times in ((1e-4, 100), (1e-3, 10), (0.1, 2), (0.5, 1.02))
+    )
 
 
 @dataclass(frozen=True, eq=False)

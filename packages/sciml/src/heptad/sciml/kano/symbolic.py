@@ -44,6 +44,7 @@ def extract(layer: Layer, scale: float, pairs: Pairs, precision: float) -> Extra
         plain = tuple(n for n, term in enumerate(terms) if all(factor.function == "power" for factor in term))
         nodes = expansion(layer, terms)
         supports = regression.best_by_size([nodes, plain, tuple(n for n in nodes if n in plain)])
+        supports = [support for support in supports if len(support) <= max(some.outputs.size // 5, 1)]
         largest = [terms[n] for n in supports[-1]]
         trial = Formula(tuple(largest), tuple(regression.coefficients(supports[-1])), (0.0,) * len(largest))
         observations = count_observations(some.observe(some.outputs - predict(trial, some)))
