@@ -75,6 +75,16 @@ def test_from_wheels(source, tmp_path):
     assert "heptad-graphical" in run(heptad, "mrf", "demo", cwd=tmp_path, status=2)
 
 
+def test_sciml_alone_from_its_wheel(source, tmp_path):
+    for folder in ("shared", "packages/sciml"):
+        run(*UV, "build", "--out-dir", tmp_path / "dist", folder, cwd=source)
+    heptad = install(tmp_path, *(tmp_path / "dist").glob("*.whl"))
+    assert "heptad-graphical" in run(heptad, "mrf", "demo", cwd=tmp_path, status=2)
+    assert "hamiltonian" in run(heptad, "kano", "--help", cwd=tmp_path)
+    run(heptad, "pde", "examples", "wave", cwd=tmp_path)
+    assert json.loads(run(heptad, "pde", "solve", "wave.toml", "--out", "u.nc", "--json", cwd=tmp_path))["error"] < 5e-9
+
+
 @pytest.mark.skipif(shutil.which("git") is None, reason="needs git")
 def test_from_a_git_url(source, tmp_path):
     for arguments in (["init"], ["add", "."], ["commit", "--message", "A release"]):

@@ -48,6 +48,8 @@ KINDS = {
     "moving shock": evolving("u_t + u*u_x = 0.005*u_xx", "(1 - tanh((x - 0.2 - t/2)/0.02))/2", LINE, GIVEN),
     "narrow pulse": evolving("u_t = u_xx", "exp(-x^2/(4*(t + 1e-4)))/sqrt(t + 1e-4)", {"x": [-3, 3]}, GIVEN, end=0.1),
     "soliton": evolving("i*u_t + u_xx/2 + abs(u)^2*u = 0", "sech(x - t)*exp(i*x)", {"x": [-20, 20]}, {"dirichlet": 0}),
+    "particle in a box": evolving("i*u_t = -u_xx", "sin(2*x)*exp(-4*i*t)", {"x": [0, "pi"]}, {"dirichlet": 0}),
+    "complex data on the boundary": evolving("i*u_t = -u_xx", "exp(3j*x - 9j*t)", LINE, GIVEN),
     "complex start": evolving("u_t + u_x = 0", "exp(2j*(x - t))", CIRCLE, PERIODIC),
     "acoustics": {
         "equation": ["p_t = -v_x", "v_t + p_x = 0"],

@@ -243,7 +243,9 @@ def demo(
                 _read(example_path(name), None), tolerance=tolerance, seed=seed, progress=update
             )
     figure = Figure(figsize=(15, 4.4), layout="constrained")
-    for part, solution in zip(figure.subfigures(1, 2, width_ratios=[2.1, 1]), solutions.values(), strict=True):
+    for part, solution in zip(
+        figure.subfigures(1, 2, squeeze=False, width_ratios=[2.1, 1])[0], solutions.values(), strict=True
+    ):
         draw_solution(part, solution)
     save_figure(figure, picture)
     shown = {name: f"estimated error {u.error_estimate:.1e} in {u.seconds:.1f} s" for name, u in solutions.items()}

@@ -139,9 +139,8 @@ def _starting_values(problem: Problem, names: list[str]) -> Floats:
         raise InputError("name at least one parameter to estimate")
     for name in names:
         if name not in known:
-            raise InputError(
-                f"{name!r} is no real constant in [parameters]{suggestion(name, list(known)) or '; give it a first guess there'}"
-            )
+            hint = suggestion(name, list(known)) or "; give it a first guess there"
+            raise InputError(f"{name!r} is no real constant in [parameters]{hint}")
         before, after = (
             problem._equations,
             problem.with_parameters(**{name: known[name] * (1 + STEP) or STEP})._equations,
@@ -154,7 +153,7 @@ def _starting_values(problem: Problem, names: list[str]) -> Floats:
 def _measurements(
     problem: Problem, data: Mapping[str, ArrayLike]
 ) -> tuple[dict[str, Any], Floats, Floats, Callable[[Solution, Mapping[str, Any]], Floats]]:
-    """Return the points, the measured values in one real vector, their σ, and a function for the solution's like vector."""
+    """Return the points, the measured values as one real vector, their σ, and a function for a solution's vector."""
     equations = problem._equations
     places = [*["t"] * bool(equations.time), *equations.domain.coordinates]
     fields = [name for name in equations.unknowns if name in data]

@@ -27,7 +27,7 @@ class Outputs:
     plot: Path | None
 
     def write(self, solution: Solution) -> dict[str, Any]:
-        """Write the files. Returns their JSON keys, and `difference` if the table of points has values to compare with."""
+        """Write the files. Returns their JSON keys, and the `difference` from any values in the table of points."""
         record: dict[str, Any] = {
             name: path and str(path) for name, path in vars(self).items() if name in ("out", "save", "plot")
         }
@@ -88,7 +88,7 @@ def plan_outputs(
         ) from None
     if out and not at:
         region.axes(counts, moments)
-    return Outputs(out, at and read_inside(at, region, unknowns), counts, moments, save, plot)
+    return Outputs(out, read_inside(at, region, unknowns) if at else None, counts, moments, save, plot)
 
 
 def read_inside(path: Path, region: Region, optional: Sequence[str]) -> PointTable:

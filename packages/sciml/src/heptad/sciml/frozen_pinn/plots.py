@@ -25,7 +25,7 @@ def plot_fit(result: "Fit") -> Figure:
     """Draw the fitted solution, and how the measurements scatter about it."""
     rows = len(result.solution.unknowns)
     figure = Figure(figsize=(11, 4.1 + 3.6 * rows), layout="constrained")
-    above, below = np.ravel(figure.subfigures(2, 1, height_ratios=[rows, 1]))
+    above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=[rows, 1])[:, 0]
     draw_solution(above, result.solution)
     against, spread = below.subplots(1, 2)
     shown = np.random.default_rng(0).permutation(len(result.measured))[:5000]

@@ -38,7 +38,7 @@ class PointTable:
 
 
 def read_points(path: PathLike, required: Sequence[str], optional: Sequence[str] = ()) -> PointTable:
-    """Read the `required` columns, which may have no blank, and the `optional`. Columns u_real and u_imag make a complex u."""
+    """Read the `required` columns, without blanks, and the `optional`. u_real and u_imag make a complex u."""
     text, snapshots = _as_csv(read_text(path, limit=MOST_BYTES))
     wanted: dict[str, Sequence[str]] = {name: [name, *["time"] * (name == "t")] for name in (*required, *optional)}
     wanted |= {f"{name}_{part}": [f"{name}_{part}"] for name in optional for part in ("real", "imag")}
@@ -63,7 +63,7 @@ def read_points(path: PathLike, required: Sequence[str], optional: Sequence[str]
 
 def write_points(path: PathLike, table: PointTable, results: Mapping[str, NDArray[Any]]) -> None:
     """Write a table with more columns, in its own delimiter and decimal mark. A column in their way gets "_given"."""
-    added = {}
+    added: dict[str, Floats] = {}
     for name, values in results.items():
         added |= (
             {f"{name}_real": values.real, f"{name}_imag": values.imag} if np.iscomplexobj(values) else {name: values}

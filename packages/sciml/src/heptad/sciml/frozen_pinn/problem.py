@@ -31,8 +31,19 @@ from .statement.expressions import (
 from .statement.parser import NAME, Scope, parse, parse_equation, parse_real, suggestion
 
 MOST_BYTES, MOST_UNKNOWNS = 1 << 22, 12
-_KEYS = ("equation", "domain", "boundary", "time", "initial", "initial_velocity", "parameters", "unknowns", "exact")
-_KEYS += ("tolerance", "title")
+_KEYS = (
+    "equation",
+    "domain",
+    "boundary",
+    "time",
+    "initial",
+    "initial_velocity",
+    "parameters",
+    "unknowns",
+    "exact",
+    "tolerance",
+    "title",
+)
 
 
 class Problem:
@@ -91,7 +102,8 @@ class Problem:
         for name in values:
             if name not in known:
                 raise InputError(f"parameters: has no {name!r}{suggestion(name, list(known))}")
-        return Problem(**(self._keys | {"parameters": {**known, **values}}))
+        keys: dict[str, Any] = {**self._keys, "parameters": {**known, **values}}
+        return Problem(**keys)
 
     def __repr__(self) -> str:
         return f"<Problem {self._title!r}>"

@@ -53,7 +53,7 @@ class Region:
         return points, times
 
     def axes(self, grid: int | Sequence[int] | None, times: int | ArrayLike) -> dict[str, Floats]:
-        """Return the times, if any, and even steps along each coordinate; above three dimensions, along the first two."""
+        """Return the times, if any, and even steps along each coordinate; above three dimensions, along two."""
         domain = self.domain
         shown = domain.coordinates[: 3 if domain.dimension <= 3 else 2]
         counts = np.atleast_1d((513, 101, 41)[len(shown) - 1] if grid is None else grid)

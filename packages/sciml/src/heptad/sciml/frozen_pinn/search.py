@@ -12,9 +12,9 @@ from .trials import Trial, Trials
 # The estimate aims this far below the tolerance. Each round has GROWTH times the neurons of the last, and tries
 # scales that differ by SCALING.
 MARGIN, GROWTH, SCALING = 3.0, 1.5, 1.7
-# The estimate is trusted if the second-best score is within this factor of the best.
-NEAR = 10.0
-MOST_BYTES, MOST_FAILURES = 3e9, 4
+# Above this residual, it says little about which sampler will win.
+ROUGH = 3e-3
+MOST_BYTES, MOST_FAILURES = 3e9, 6
 
 
 def first_round(equations: Equations, published: bool) -> list[Settings]:
@@ -78,7 +78,9 @@ def _next_round(trials: Trials, found: list[Trial], leaders: list[Trial], goal: 
     pace = leader.residual / (leaders[-2].residual or 1.0) if len(leaders) > 1 else 0.1
     likely = leader.residual * min(max(pace, 1e-3), 1.0)
     # The steps need be no more exact than the goal asks, or than the next basis is likely to be.
-    next_steps = min(max(wanted, likely / 10, trials.finest_step, 1e-12), steps)
+    # If the residual has stopped falling, coarse steps may be the cause.
+    useful = min(likely, steps) if pace > 0.5 else likely
+    next_steps = min(max(wanted, useful / 10, trials.finest_step, 1e-12), steps)
     growth = GROWTH
     if leader.stepped and leader.residual < wanted and next_steps < steps / 2:
         growth = 1.0
@@ -90,7 +92,9 @@ def _next_round(trials: Trials, found: list[Trial], leaders: list[Trial], goal: 
     most = min(affordable, _widest(trials.equations, leader.settings) / leader.settings.width)
     if most < min(growth, 1.15):
         return []
-    rivals = [trial for trial in found if trial.residual <= 3 * leader.residual][: 2 if affordable > 3 else 1]
+    rough = leader.residual > ROUGH
+    rivals = [trial for trial in found if trial.residual <= (10 if rough else 3) * leader.residual]
+    rivals = rivals[: 1 if affordable < 3 else 4 if rough else 2]
     return [_grown(trial.settings, min(growth, most), trials.equations, next_steps) for trial in rivals]
 
 
@@ -112,7 +116,7 @@ def _round(trials: Trials, contenders: Sequence[Settings], goal: float) -> list[
         return found
     first = found[0]
     for factor in (1 / SCALING, SCALING):
-        while found[0].residual > goal / 3 and 15 * found[0].seconds < trials.remaining:
+        while 10 * ROUGH > found[0].residual > goal / 3 and 15 * found[0].seconds < trials.remaining:
             trial = trials.attempt(replace(found[0].settings, scale=found[0].settings.scale * factor), _reserve(trials))
             if trial is None or trial.residual > 0.8 * found[0].residual:
                 break
@@ -132,9 +136,11 @@ def _checked(trials: Trials, goal: float) -> bool:
     if not trials.done or (trials.estimate() if len(trials.done) > 1 else trials.done[0].score) > goal:
         return False
     best = trials.done[0]
-    if len(trials.done) < 2 or trials.done[1].score > NEAR * best.score:
-        like = best.settings
-        trials.attempt(replace(like, width=round(0.95 * like.width), step_tolerance=3 * like.step_tolerance))
+    like = best.settings
+    # Solves with the same steps make the same errors in time, and cannot show them.
+    coarser = 2.5 * like.step_tolerance * (best.stepped and like.step_tolerance > best.residual / 10)
+    if not any(trial.settings.step_tolerance >= coarser or "step_tolerance" in trials.fixed for trial in trials.near()):
+        trials.attempt(replace(like, width=round(0.95 * like.width), step_tolerance=4 * like.step_tolerance))
     return trials.estimate() <= goal
 
 

@@ -108,8 +108,7 @@ def solve_with_run(
             raise
         stopped = "interrupt"
     run, estimate = trials.best, trials.estimate()
-    # Where the equation is met closely and two solves still differ, it is chaotic, and the answer is a true sample.
-    if run is None or not (estimate < 0.1 or (math.isfinite(estimate) and run.residual < 1e-4)):
+    if run is None or not trials.usable():
         raise ComputationError(_failure(trials, stopped == "time"))
     if fixed.get("integrator") == "exponential" and run.settings.integrator != "exponential":
         raise InputError(
@@ -146,7 +145,7 @@ def _check(options: dict[str, Any], preset: str, problem: Problem) -> None:
             continue
         low, high = _RANGES[name]
         whole = name in ("width", "blocks")
-        if not isinstance(value, Integral if whole else Real) or not low <= float(value) <= high:  # type: ignore[arg-type]
+        if not isinstance(value, Integral if whole else Real) or not low <= float(value) <= high:
             raise InputError(f"{name}: must be a {'whole ' * whole}number from {low:g} to {high:g}, not {value!r}")
     equations = problem._equations
     if options.get("sampler") == "conformal" and equations.domain.dimension != 2:
@@ -172,9 +171,11 @@ def _failure(trials: Trials, out_of_time: bool) -> str:
         return "no solve comes near to meeting the equation and its conditions; there may be no solution"
     if time is None:
         return "the iteration does not settle. There may be no solution; if there is, give a first guess as `initial`"
-    reached = max((t for _, t in trials.failures if not math.isnan(t)), default=time[0])
+    last = trials.failures[-1][1] if trials.failures else math.nan
+    if math.isnan(last):
+        return "no solve resolves the solution, which may jump or be unstable; give a large width, or a shorter time"
     return (
-        f"every solve blows up, the last at t = {reached:.6g}. "
+        f"every solve blows up, the last at t = {last:.6g}. "
         "Check the sign of the highest derivative, since a problem such as backward diffusion is ill-posed"
     )
 

@@ -100,7 +100,7 @@ def _with_any(path: Any, variables: list[str], column: str) -> PointTable:
 def _through(
     unit: Floats, axes: list[Floats], values: NDArray[Any], method: str, place: str
 ) -> Callable[[Floats], Any]:
-    """Return a tensor spline on a grid. Between scattered points, interpolate on triangles, and beyond take the nearest."""
+    """Return a tensor spline on a grid. Between scattered points use triangles, and beyond them the nearest."""
     if np.prod([len(axis) for axis in axes], dtype=float) == len(unit):
         coefficients, splines = values.reshape([len(axis) for axis in axes]), []
         for k, axis in enumerate(axes):

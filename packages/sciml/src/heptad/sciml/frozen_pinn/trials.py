@@ -14,13 +14,14 @@ from heptad.shared import ComputationError
 from .numerics.blocks import on_grid
 from .numerics.evolution import evolve
 from .numerics.layout import Settings
-from .numerics.runs import Diverged, Run
+from .numerics.runs import Diverged, Run, Unresolved
 from .numerics.steady import settle
 from .statement.equations import Equations
 from .statement.expressions import Floats, Jet
 
-# Until two solves have ended there is no error estimate, so the work may go on for this many times its budget.
-OVERRUN = 10
+# The work may go on for these multiples of its budget: until two solves have ended, and until the answer is usable.
+OVERRUN, UNUSABLE = 10, 3
+NEAR = 10.0
 ROUNDING = 1e-9
 # A solve is judged by its pace once it has taken this share of the budget.
 PATIENCE = 0.1
@@ -83,6 +84,7 @@ class Trials:
         self.began, self.rng, self.threads = perf_counter(), np.random.default_rng(seed), ThreadpoolController()
         self.done: list[Trial] = []  # the best first
         self.best: Run | None = None
+        self._allowed = OVERRUN * seconds
         self.failures: list[tuple[int, float]] = []  # the width and the time reached, since the last success
         self.redraws, self.reached, self.finest_step = 0, -math.inf, 0.0
         domain, count = equations.domain, 1500 if equations.domain.dimension <= 3 else 10_000
@@ -96,7 +98,7 @@ class Trials:
 
     @property
     def remaining(self) -> float:
-        return self.budget - (perf_counter() - self.began)
+        return self._allowed - (perf_counter() - self.began)
 
     def attempt(self, settings: Settings, reserve: float = 0.0) -> Trial | None:
         """Solve, and draw again with safer settings if that goes wrong. It leaves `reserve` seconds of the budget."""
@@ -110,7 +112,7 @@ class Trials:
                 return self._in_time(chosen, reserve)
             except Diverged as failure:
                 self.failures.append((settings.width, failure.time))
-                if k and self._agree(self.failures[-2:]):
+                if isinstance(failure, Unresolved) or (k and self._agree(self.failures[-2:])):
                     break
         widths = {width for width, _ in self.failures}
         if len(widths) >= 3 and self._agree(list(dict(self.failures).items())[-3:]):
@@ -120,14 +122,23 @@ class Trials:
     def estimate(self) -> float:
         """Return the best trial's relative error.
 
-        The distance between the best two tells how much the equation amplifies their scores. Two trials may share an
-        error, so the estimate is at least a tenth of the score, and near rounding the whole of it.
+        Its distance from the next best, and from any other that is near it, tells how much the equation amplifies
+        their scores. Trials may share an error, so the estimate is at least a part of the score, and near rounding all.
         """
         if len(self.done) < 2:
             return math.inf
-        best, other = self.done[:2]
-        distance = self.distance(other.values)
-        return max(best.score * max(distance / math.hypot(best.score, other.score), 0.1), min(best.score, ROUNDING))
+        best, others = self.done[0], self.near() or self.done[1:2]
+        amplification = max(self.distance(other.values) / math.hypot(best.score, other.score) for other in others)
+        steps = best.settings.step_tolerance * best.stepped
+        return max(amplification * best.score, best.score / 10, steps / 4, min(best.score, ROUNDING))
+
+    def near(self) -> list[Trial]:
+        """Return the other trials whose score is close to the best."""
+        return [trial for trial in self.done[1:] if trial.score <= NEAR * self.done[0].score]
+
+    def usable(self) -> bool:
+        """Tell whether there is an answer. In chaos solves differ, and one that meets the equation is a true sample."""
+        return len(self.done) > 1 and (self.estimate() < 0.1 or self.done[0].residual < 1e-4)
 
     def distance(self, values: Floats) -> float:
         """Return the relative distance of some fields at the probes from the best trial's, for the worst unknown."""
@@ -159,13 +170,13 @@ class Trials:
 
         def tick(time: float) -> None:
             self.reached, left = time, self.remaining
-            if left < (reserve if len(self.done) > 1 else (1 - OVERRUN) * self.budget):
+            if left < reserve:
                 raise OutOfTime
             spent, (start, end) = perf_counter() - began, self.equations.time or (time, time)
             judged = time > start and len(self.done) > 1 and spent > PATIENCE * self.budget
             if judged and spent * (end - time) / (time - start) > 1.5 * (left - reserve):
                 raise TooSlow
-            self.progress(min(1 - left / self.budget, 1), remark)
+            self.progress(min((perf_counter() - self.began) / self.budget, 1), remark)
 
         with self.threads.limit(limits=1 if settings.width < THREADED_WIDTH else None, user_api="blas"):
             run = run_once(self.equations, settings, self.rng, tick, self.best)
@@ -177,4 +188,5 @@ class Trials:
         self.failures = []
         done = sorted([*self.done, trial], key=lambda trial: trial.score)
         self.done, self.best = done, run if done[0] is trial else self.best
+        self._allowed = self.budget * (1 if self.usable() else OVERRUN if len(done) < 2 else UNUSABLE)
         return trial

@@ -71,7 +71,8 @@ def _chunks(n: int, block: Block) -> list[slice]:
 
 def pack(blocks: Sequence[Block]) -> tuple[list[dict[str, Any]], dict[str, Floats]]:
     """Return the blocks as plain records and named arrays."""
-    records, arrays = [], {}
+    records = []
+    arrays: dict[str, Floats] = {}
     for k, block in enumerate(blocks):
         features, history = block.features, block.history
         kind = next(name for name, kind in _HISTORIES.items() if isinstance(history, kind))

@@ -1,9 +1,10 @@
 """One solve with given settings: sample, freeze, project, integrate; and again for each block of time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 
 import numpy as np
 
@@ -12,12 +13,16 @@ from ..statement.expressions import Floats, Jet, T, evaluate
 from .blocks import Block, on_grid
 from .exponential import exponential_history
 from .features import Activations
+from .histories import History
 from .layout import Layout, Settings, columns, finite, lay_out
 from .planning import first_spacing, plan_blocks, spacing_at
 from .residual import driven_sizes, field_sizes, field_values, mean_square, squared_residual
-from .runs import Diverged, Run
+from .runs import Diverged, Run, Unresolved
 from .stepping import BLOW_UP, choose_integrator, integrate
 from .system import System
+
+# After each so many steps, a solve is given up if its residual is above LOST.
+WATCH_STEPS, LOST = 600, 0.15
 
 
 def evolve(
@@ -31,10 +36,11 @@ def evolve(
 ) -> Run:
     """Solve in time. `pilot`, an earlier solve, guides the neurons, or if `frozen` lends its own."""
     assert equations.time is not None
+    at_first = partial(_stacked, equations, _current(equations, [], equations.time[0]))
     if pilot and frozen:
         plan = [(layout.span, layout.spacing) for layout in pilot.layouts]
     else:
-        plan = plan_blocks(equations, settings, pilot)
+        plan = plan_blocks(equations, settings, pilot, at_first)
     layouts: list[Layout] = []
     blocks: list[Block] = []
     records, sizes = [], pilot and pilot.sizes
@@ -48,7 +54,7 @@ def evolve(
                 if blocks:
                     spacing = spacing_at(equations, settings, layouts, blocks, span[0])
                 else:
-                    spacing = first_spacing(equations, settings, partial(_stacked, equations, current))
+                    spacing = first_spacing(equations, settings, at_first)
             layout = lay_out(equations, settings, span, rng, _guide(equations, current, pilot, span), spacing)
         tick(span[0])
         system = System(equations, layout, settings)
@@ -64,14 +70,21 @@ def evolve(
         scales = np.concatenate(
             [np.full(place.stop - place.start, sizes[part]) for part, place in system.parts.items()]
         )
-        history = exponential_history(system, start) if open_choice else None
+        history: History | None = exponential_history(system, start) if open_choice else None
         if history is not None:
             settings = replace(settings, integrator="exponential")
         else:
             # Later blocks may be stiffer than the first, so an explicit choice is looked at again.
             if open_choice and settings.integrator in ("auto", "exponential", "DOP853"):
                 settings = replace(settings, integrator=choose_integrator(system, start))
-            history = integrate(system, start, settings.integrator, settings.step_tolerance, scales, tick)
+            history = integrate(
+                system,
+                start,
+                settings.integrator,
+                settings.step_tolerance,
+                scales,
+                _watcher(system, sizes, scales, tick),
+            )
         offsets = tuple(system.parts[Jet(u)].start for u in equations.fields)
         blocks.append(Block(layout.features, tuple(system.bases[u].layer for u in equations.fields), offsets, history))
         layouts.append(layout)
@@ -155,23 +168,44 @@ def _start_misfits(system: System, start: Floats, current: Current) -> dict[str,
     return misfits
 
 
+def _with_rates(system: System, times: Floats, states: Floats) -> dict[Jet, Floats]:
+    """Return the output weights of each field and of each of its derivatives in time, the highest too."""
+    rates = system.weights(np.column_stack([system.rate(t, y) for t, y in zip(times, states.T, strict=True)]))
+    return {Jet(part.field, part.time + 1): c for part, c in rates.items()} | system.weights(states)
+
+
+def _watcher(
+    system: System, sizes: Mapping[Jet, float], scales: Floats, tick: Callable[[float], None]
+) -> Callable[[float, Floats], None]:
+    steps = count(1)
+
+    def watch(t: float, state: Floats) -> None:
+        tick(t)
+        # A solution that is far above its usual size may be blowing up, and is followed to see when.
+        if next(steps) % WATCH_STEPS == 0 and (growth := float(np.linalg.norm(state / scales))) < 100:
+            weights = _with_rates(system, np.array([t]), state[:, None])
+            if (
+                squared_residual(system.equations, system.layout, np.array([t]), weights, sizes)
+                > (LOST * max(growth, 1)) ** 2
+            ):
+                raise Unresolved(math.nan)
+
+    return watch
+
+
 def _observe(
-    system: System, block: Block, misfits: dict[str, float], scales: Floats, count: int, rng: np.random.Generator
+    system: System, block: Block, misfits: dict[str, float], scales: Floats, moments: int, rng: np.random.Generator
 ) -> _Record:
-    equations, layout, nodes = system.equations, system.layout, system.layout.fresh.interior
+    layout, nodes = system.layout, system.layout.fresh.interior
     start, end = layout.span
-    times = start + (end - start) * np.concatenate([[0], (np.arange(count) + rng.random(count)) / count, [1]])
+    times = start + (end - start) * np.concatenate([[0], (np.arange(moments) + rng.random(moments)) / moments, [1]])
     states = block.history(times)[: system.size]
     if not (sound := np.abs(states / scales[:, None]).max(axis=0) < BLOW_UP).all():
         times = np.linspace(start, times[np.argmin(sound)], 200)
         sound = np.abs(block.history(times)[: system.size] / scales[:, None]).max(axis=0) < BLOW_UP
         raise Diverged(times[sound.cumprod().sum() - 1] if sound[0] else start)
-    rates = np.column_stack([system.rate(t, y) for t, y in zip(times, states.T, strict=True)])
-    weights = system.weights(states)
-    neurons = Activations(layout.features, nodes.points)
-    values = {part: neurons.values(Jet(""), c) for part, c in weights.items()}
-    for u, order in zip(equations.fields, equations.orders, strict=True):
-        weights[Jet(u, order)] = system.bases[u].layer @ rates[system.parts[Jet(u, order - 1)]]
+    weights, neurons = _with_rates(system, times, states), Activations(layout.features, nodes.points)
+    values = {part: neurons.values(Jet(""), weights[part]) for part in system.parts}
     squares = {part: mean_square(value[:, 1:-1], nodes) for part, value in values.items()}
     return _Record(times[1:-1], {part: c[:, 1:-1] for part, c in weights.items()}, squares, misfits)
 

@@ -34,7 +34,7 @@ def exponential_history(system: System, start: Floats) -> Exponential | None:
         if intervals > MOST_INTERVALS or samples > MOST_SAMPLES:
             return None
     n, step = system.size, edges[1] - edges[0]
-    # The state grows by the constant 1, and by the coefficients p_k of each Σ p_k s^k. These obey p_k′ = (k + 1) p_{k+1}.
+    # The state gains the constant 1, and the coefficients of each Σ p_k s^k, which obey p_k′ = (k + 1) p_{k+1}.
     inputs, shifts, added = [system.constant[:, None]], [np.zeros((1, 1))], [np.ones((intervals, 1))]
     for forcing, expansion in zip(system.forcings, expansions, strict=True):
         assert expansion is not None

@@ -91,9 +91,9 @@ class _Profiles(dict[int, Floats]):
         super().__init__({0: np.tanh(z, out=z)})
 
     def __missing__(self, order: int) -> Floats:
-        *lower, highest = tanh_derivative(order).coef
+        *lower, highest = np.asarray(tanh_derivative(order).coef, float)
         self[order] = result = np.full_like(self[0], highest)
-        for coefficient in reversed(lower):
+        for coefficient in map(float, reversed(lower)):
             result *= self[0]
             if coefficient:
                 result += coefficient
@@ -101,7 +101,7 @@ class _Profiles(dict[int, Floats]):
 
 
 class _PoleActivations:
-    """Faà di Bruno's formula: a derivative of tanh z is Σ P_{|π|}(h) Π_{B∈π} ∂_B z over the partitions π of its axes."""
+    """By Faà di Bruno, a derivative of tanh z is Σ P_{|π|}(h) Π_{B∈π} ∂_B z over the partitions π of its axes."""
 
     def __init__(self, pole: Pole, points: Floats, normals: Floats | None) -> None:
         self.pole = pole
@@ -127,7 +127,8 @@ class _PoleActivations:
         return self._weighted(of_log * common, math.prod(power - j for j in range(k)) * self.raised * common)
 
     def _weighted(self, of_log: Any, of_power: Any) -> Floats:
-        return np.column_stack([(self.pole.phase * of_log).real, of_power.real, of_power.imag]) @ self.pole.weights.T
+        inputs: Floats = np.column_stack([(self.pole.phase * of_log).real, of_power.real, of_power.imag])
+        return inputs @ self.pole.weights.T
 
 
 def _partitions(items: Sequence[Any]) -> Iterator[list[list[Any]]]:

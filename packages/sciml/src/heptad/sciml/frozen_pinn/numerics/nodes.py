@@ -48,7 +48,7 @@ def random_nodes(domain: Domain, n: int, rng: np.random.Generator) -> Nodes:
 
 
 def boundary_nodes(domain: Domain, sides: Sequence[int], n: int, rng: np.random.Generator, *, fresh: bool) -> Nodes:
-    """Return the points that fall to some sides when the whole boundary has about n. `fresh` ones are all random."""
+    """Return some sides' points, when the whole boundary has about n. `fresh` ones are random."""
     points, weights, normals = [], [], []
     for side in sides:
         shape, k = domain.sides[side]
@@ -61,7 +61,7 @@ def boundary_nodes(domain: Domain, sides: Sequence[int], n: int, rng: np.random.
 
 
 def toward_extremes(nodes: Nodes, centre: Floats, directions: Floats, share: float, rng: np.random.Generator) -> Nodes:
-    """Keep a share of the points, favouring those far out along the given directions, and weight them to make up for it.
+    """Keep a share of the points, favouring those far out along some directions, with weights that make up for it.
 
     In many dimensions, nearly all of a domain projects close to its centre. Neurons that share a direction would be
     free to do anything in the rest.
@@ -141,7 +141,7 @@ def _crossings(shape: Shape, x: float) -> Floats:
     if isinstance(shape, Polygon):
         starts, ends = shape.vertices, np.roll(shape.vertices, -1, axis=0)
         spans = (starts[:, 0] <= x) != (ends[:, 0] <= x)
-        return starts[spans, 1] + (x - starts[spans, 0]) * shape.edges[spans, 1] / shape.edges[spans, 0]
+        return np.asarray(starts[spans, 1] + (x - starts[spans, 0]) * shape.edges[spans, 1] / shape.edges[spans, 0])
     if not shape.low[0] < x < shape.high[0]:
         return np.zeros(0)
     if isinstance(shape, Box):

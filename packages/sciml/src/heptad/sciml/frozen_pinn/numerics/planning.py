@@ -11,7 +11,7 @@ from ..statement.expressions import Floats
 from .blocks import Block, block_of, on_grid
 from .layout import Layout, Settings
 from .runs import Run
-from .spacing import KNOTS, Spacing, blurred, even_spacing, spacing_for, steepness
+from .spacing import KNOTS, Spacing, blurred, spacing_for, steepness
 
 # The moments at which an earlier solve is looked at, and how much more a block's points may cost than those of any
 # one moment.
@@ -20,9 +20,13 @@ MOMENTS, WASTE = 65, 1.3
 RIPPLE, SMOOTHING = 1.5, 5.0
 
 Span = tuple[float, float]
+# The initial values at n points, shape (fields, n, 1).
+Fields = Callable[[Floats], Floats]
 
 
-def plan_blocks(equations: Equations, settings: Settings, pilot: Run | None) -> list[tuple[Span, Spacing | None]]:
+def plan_blocks(
+    equations: Equations, settings: Settings, pilot: Run | None, at_first: Fields
+) -> list[tuple[Span, Spacing | None]]:
     """Return each block's span, and its spacing if the pilot can tell it. A block ends when the fronts have moved."""
     assert equations.time is not None
     count = settings.blocks or 1
@@ -31,6 +35,11 @@ def plan_blocks(equations: Equations, settings: Settings, pilot: Run | None) -> 
     each = math.ceil((MOMENTS - 1) / count)
     times = np.linspace(*equations.time, each * count + 1)
     x, rates = _seen(equations, pilot.layouts, pilot.blocks, times)
+    # A kink or a jump in the initial values is sharper than any solve shows it.
+    fine, first = _at_first(equations, at_first)
+    both = np.union1d(x, fine[first > np.interp(fine, x, rates.max(axis=1))])
+    x, rates = both, np.column_stack([np.interp(both, x, rate) for rate in rates.T])
+    rates[:, 0] = np.interp(x, fine, first)
     cuts = list(range(0, len(times), each))
     if not settings.blocks:
         cuts, worst = [0], np.trapezoid(rates, x, axis=0).max()
@@ -48,13 +57,18 @@ def spacing_at(
     return _spacing(*_seen(equations, layouts, blocks, np.array([t])), settings)
 
 
-def first_spacing(equations: Equations, settings: Settings, fields: Callable[[Floats], Floats]) -> Spacing:
-    """Return the spacing that suits the initial values, which `fields` gives at points as (fields, n, 1)."""
+def first_spacing(equations: Equations, settings: Settings, at_first: Fields) -> Spacing:
+    """Return the spacing that suits the initial values."""
+    x, rates = _at_first(equations, at_first)
+    return _spacing(x, rates[:, None], settings)
+
+
+def _at_first(equations: Equations, at_first: Fields) -> tuple[Floats, Floats]:
     (low,), (high,) = equations.domain.outer.low, equations.domain.outer.high
-    x = even_spacing(low, high).at(np.linspace(0, 1, 4 * KNOTS))
+    x = np.linspace(low, high, 4 * KNOTS)
     # They need not be defined at the very ends.
-    values = fields(np.clip(x, low + 1e-9 * (high - low), high - 1e-9 * (high - low))[:, None])
-    return _spacing(x, _steepness(equations, x, blurred(values, 2.0, bool(equations.periodic))), settings)
+    values = at_first(np.clip(x, low + 1e-9 * (high - low), high - 1e-9 * (high - low))[:, None])
+    return x, _steepness(equations, x, blurred(values, 2.0, bool(equations.periodic)))[:, 0]
 
 
 def _seen(

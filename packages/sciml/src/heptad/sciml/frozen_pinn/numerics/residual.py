@@ -34,7 +34,7 @@ def field_sizes(equations: Equations, norms: Mapping[Jet, float]) -> dict[Jet, f
     """Give the two parts of a complex unknown one size, and a size to any that is still zero."""
     duration = equations.time[1] - equations.time[0] if equations.time else 1.0
     largest = max(norm * duration**part.time for part, norm in norms.items()) or 1.0
-    sizes = {}
+    sizes: dict[Jet, float] = {}
     for places in equations.unknowns.values():
         own = [equations.fields[k] for k in places]
         size, rate = (math.hypot(*(norms.get(Jet(u, time), 0.0) for u in own)) for time in (0, 1))

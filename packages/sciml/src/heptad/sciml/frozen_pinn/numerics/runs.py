@@ -24,3 +24,7 @@ class Diverged(Exception):
 
     def __init__(self, time: float) -> None:
         self.time = time
+
+
+class Unresolved(Diverged):
+    """The solution is bounded, but too fine for the neurons, and following its noise takes many steps."""

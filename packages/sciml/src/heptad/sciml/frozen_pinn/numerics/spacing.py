@@ -31,7 +31,7 @@ class Spacing:
         return np.asarray(1 / np.interp(x, self.positions, np.gradient(self.positions) * (len(self.positions) - 1)))
 
     def nodes(self, n: int) -> Nodes:
-        """Return Gauss points on panels of equal mass. The panels at the ends are split, as modes are steepest there."""
+        """Return Gauss points on panels of equal mass. Those at the ends are split, as modes are steepest there."""
         panels = max(2, math.ceil(n / PANEL))
         near = np.array([0.1, 0.4]) / panels
         edges = self.at(np.sort(np.concatenate([np.linspace(0, 1, panels + 1), near, 1 - near])))
@@ -82,7 +82,7 @@ def spacing_for(x: Floats, density: Floats, smoothing: float) -> Spacing:
 
 
 def blurred(values: Floats, width: float, periodic: bool) -> Floats:
-    """Return (fields, n, m) values after a Gaussian blur of `width` entries along n. Straight lines stay as they are."""
+    """Return (fields, n, m) values after a Gaussian blur of `width` entries along n. Straight lines are kept."""
     n = values.shape[1]
     reach = min(n - 1, math.ceil(5 * width))
     kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)

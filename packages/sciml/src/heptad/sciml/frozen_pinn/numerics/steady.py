@@ -40,6 +40,14 @@ class _Rows:
     def values(self, fields: tuple[str, ...], weights: Floats) -> dict[Any, Any]:
         return field_values([self.expression], self.neurons, self.nodes, _by_field(fields, weights))
 
+    def mean(self, layout: Layout, slopes: Mapping[Jet, Floats]) -> Floats:
+        """Return weights for the rows' mean misfit, over the gain of the slowest mode, which that mean acts on.
+
+        It keeps sources and fluxes in balance, and shows a problem in which they cannot be.
+        """
+        shares = self.nodes.weights
+        return np.asarray(shares / (shares @ layout.gain(slopes, self.nodes, slowest=True)[:, 0] or 1.0))
+
 
 def settle(
     equations: Equations,
@@ -82,12 +90,10 @@ def settle(
     norms = {part: math.sqrt(mean_square(values[:, [k]], fresh)) for k, part in enumerate(by_field)}
     sizes = field_sizes(equations, driven_sizes(equations, layout, _NOW, by_field, norms))
     square = squared_residual(equations, layout, _NOW, by_field, sizes)
-    for rows in inside:
-        # What is left of a source on average acts on the slowest mode. It shows a problem that has no solution.
+    for rows in (*inside, *edges):
         known = rows.values(fields, weights)
         slopes = {jet: evaluate(a, known) * sizes[Jet(jet.field)] for jet, a in rows.slopes.items()}
-        gain = nodes.weights @ layout.gain(slopes, nodes, slowest=True)[:, 0]
-        square += float(nodes.weights @ evaluate(rows.expression, known)[:, 0] / (gain or 1.0)) ** 2
+        square += float(rows.mean(layout, slopes) @ evaluate(rows.expression, known)[:, 0]) ** 2
     constant = Panels(np.arange(2.0), np.ones((1, 1, 1)))
     block = Block(layout.features, tuple(by_field.values()), (0,) * len(fields), constant)
     residual = math.sqrt(square) if square >= 0 else math.inf
@@ -106,6 +112,10 @@ def least_squares(matrix: Floats, right: Floats, cutoff: float) -> Floats:
 
 def _by_field(fields: tuple[str, ...], weights: Floats) -> dict[Jet, Floats]:
     return {Jet(u): c[:, None] for u, c in zip(fields, weights, strict=True)}
+
+
+def _weighted(factor: Floats, mean: Floats, values: Floats) -> list[Floats]:
+    return [factor * values, mean @ values]
 
 
 def _gauge(equations: Equations, inside: _Rows) -> Floats:
@@ -142,15 +152,14 @@ def _gauss_newton(
             }
             gain = layout.gain(slopes, rows.nodes)
             factor = rows.weight * np.sqrt(rows.nodes.weights)[:, None] / np.maximum(gain, 1e-6 * gain.max() or 1.0)
-            blocks.append(
-                np.hstack(
-                    [rows.neurons.operator({j: a * factor for j, a in slopes.items() if j.field == u}) for u in fields]
-                )
+            block = np.hstack(
+                [rows.neurons.operator({j: a for j, a in slopes.items() if j.field == u}) for u in fields]
             )
-            misfits.append(factor * finite(rows.expression, known, layout.domain, place))
-            factors.append(factor)
+            factors.append((factor, rows.mean(layout, slopes)[None]))
+            blocks += _weighted(*factors[-1], block)
+            misfits += _weighted(*factors[-1], finite(rows.expression, known, layout.domain, place))
         matrix, misfit = np.vstack(blocks), np.vstack(misfits)
-        del blocks
+        del blocks, block
         # The damping holds the whole of c small, and not just its change.
         aim = least_squares(matrix, matrix @ flat(weights) - misfit, cutoff / 100)
         step = aim.reshape(weights.shape) * units[:, None] - weights
@@ -160,10 +169,10 @@ def _gauss_newton(
         if predicted >= 0.9 * before:
             return weights
         for trial in (weights + 0.5**k * step for k in range(12)):
-            misfits = [
-                f * evaluate(r.expression, r.values(fields, trial)) for f, r in zip(factors, groups, strict=True)
-            ]
-            if np.linalg.norm(np.vstack([gauge @ flat(trial), *misfits])) < before:
+            misfits = [gauge @ flat(trial)]
+            for (factor, mean), rows in zip(factors, groups, strict=True):
+                misfits += _weighted(factor, mean, evaluate(rows.expression, rows.values(fields, trial)))
+            if np.linalg.norm(np.vstack(misfits)) < before:
                 weights = trial
                 break
         else:

@@ -24,14 +24,14 @@ def choose_integrator(system: System, start: Floats) -> str:
     """Choose from the Jacobian's eigenvalues: LSODA if the large ones are damped, else DOP853 or if stiff Radau."""
     jacobian = np.nan_to_num(system.jacobian(system.layout.span[0], start))
     rates = linalg.eigvals(jacobian) * system.duration
-    large = rates[np.abs(rates) > _EXPLICIT / 5]
-    if (np.abs(large.imag) > -large.real).sum() > 0.2 * len(large):
+    large = rates[np.abs(rates) >= np.median(np.abs(rates))]
+    if (np.abs(large.imag) > -large.real).mean() > 0.2:
         return "DOP853" if np.abs(rates).max() < _EXPLICIT else "Radau"
     return "LSODA"
 
 
 def integrate(
-    system: System, start: Floats, method: str, tolerance: float, sizes: Floats, tick: Callable[[float], None]
+    system: System, start: Floats, method: str, tolerance: float, sizes: Floats, watch: Callable[[float, Floats], None]
 ) -> Panels:
     """Step through the layout's span. `sizes` gives the norm of the field that each coefficient belongs to."""
     # This import takes as long as a linear solve, which does without it.
@@ -39,6 +39,9 @@ def integrate(
 
     first, last = system.layout.span
     switches = system.equations.switches
+    explicit = method in ("DOP853", "RK45")
+    # At its limit of stability, an explicit method lets the fastest modes ring at the size of its tolerance.
+    tolerance = max(tolerance / 1000, 1e-13) if explicit else tolerance
     atol = tolerance * sizes / np.sqrt(system.size)
     options: dict[str, Any] = {"rtol": max(tolerance / 10, 1e-13), "atol": atol}
     options |= {"max_step": system.duration / 100} if system.equations.driven else {}
@@ -53,7 +56,7 @@ def integrate(
         def within(function: Callable[[float, Floats], Floats], inside: Any = inside) -> Callable[..., Floats]:
             return lambda s, y: function(min(max(first + s, inside[0]), inside[1]), y)
 
-        options |= {} if method in ("DOP853", "RK45") else {"jac": within(system.jacobian)}
+        options |= {} if explicit else {"jac": within(system.jacobian)}
         # Time is counted from the block's start, so that a late start does not limit the smallest step.
         steps, outputs = [early - first], []
         with warnings.catch_warnings():
@@ -70,7 +73,7 @@ def integrate(
                     raise Diverged(first + steps[-1])
                 steps.append(solver.t)
                 outputs.append(solver.dense_output())
-                tick(first + solver.t)
+                watch(first + solver.t, solver.y)
         pieces.append(compress(scipy_integrate.OdeSolution(steps, outputs), np.array(steps), atol))
         state = solver.y
     edges = first + np.concatenate([[0], *(piece.edges[1:] for piece in pieces)])

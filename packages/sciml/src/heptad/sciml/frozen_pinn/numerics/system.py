@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class System:
         self._known = columns(self.nodes.points)
         neurons = Activations(layout.features, self.nodes.points)
         self.conditions = {
-            u: [c for c in equations.conditions if jets(c.expression)[0].field == u] for u in equations.fields
+            u: [c for c in equations.conditions if next(iter(c.slopes)).field == u] for u in equations.fields
         }
         self.bases = self._bases(neurons, settings)
         parts = [Jet(u, k) for u, order in zip(equations.fields, equations.orders, strict=True) for k in range(order)]
@@ -192,7 +193,7 @@ class System:
 
     def _boundary_data(self, u: str, operation: Callable[[Expression], Expression]) -> Callable[[Floats], Floats]:
         """Return a function of times that stacks an operation on g over a field's conditions."""
-        pieces: list[tuple[Expression, dict[object, Floats], Condition]] = [
+        pieces: list[tuple[Expression, dict[Any, Floats], Condition]] = [
             (operation(c.data), columns(self.layout.collocation.boundary[c.sides].points), c)
             for c in self.conditions[u]
         ]

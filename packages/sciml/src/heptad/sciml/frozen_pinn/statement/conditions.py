@@ -143,11 +143,8 @@ def _expressions(kind: str, value: Any, scope: Scope, read_values: ReadValues, p
         raise InputError(f"{place}: is for beams; a plate's free edge needs its own `condition`")
     found: list[Expression] = []
     for u in scope.fields if value else ():
-        found += {
-            "clamped": [Jet(u), Jet(u, normals=1)],
-            "hinged": [Jet(u), laplacian(Jet(u), dimension)],
-            "free": [Jet(u, normals=2), Jet(u, normals=3)],
-        }[kind]
+        second = laplacian(Jet(u), dimension) if kind == "hinged" else Jet(u, normals=1)
+        found += [Jet(u, normals=2), Jet(u, normals=3)] if kind == "free" else [Jet(u), second]
     return found
 
 

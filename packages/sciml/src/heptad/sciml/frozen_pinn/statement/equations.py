@@ -100,7 +100,7 @@ class Equations:
             found.append(late)
         times = np.sort(np.concatenate([grid[:1], *found]))
         gap = 1e-9 * (grid[-1] - grid[0])
-        return times[1:][(np.diff(times) > gap) & (times[1:] < grid[-1] - gap)]
+        return np.asarray(times[1:][(np.diff(times) > gap) & (times[1:] < grid[-1] - gap)])
 
 
 def real_parts(expression: Expression, split: bool) -> list[Expression]:

@@ -74,6 +74,12 @@ Expression = Number | Variable | Jet | Given | Call
 Values = Mapping[Variable | Jet, Any]
 ZERO, ONE, T = Number(0.0), Number(1.0), Variable(TIME)
 
+
+def _raised(base: Any, exponent: Any) -> Any:
+    # NumPy's general power is many times slower than a product.
+    return base * base * base if np.ndim(exponent) == 0 and exponent == 3 else np.asarray(base) ** exponent
+
+
 # What a user may call. All take one argument, but for those in ARGUMENTS.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in "sin cos tan sinh cosh tanh exp log log10 sqrt abs sign floor".split()},  # noqa: SIM905
@@ -98,10 +104,9 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     **FUNCTIONS,
     "+": lambda *terms: reduce(operator.add, terms),
     "*": lambda *factors: reduce(operator.mul, factors),
-    # NumPy's general power is some fifty times slower than a product on negative numbers.
-    "^": lambda a, b: a * a * a if np.ndim(b) == 0 and b == 3 else np.asarray(a) ** b,
-    "<": lambda a, b: np.less(a, b) * 1.0,
-    "<=": lambda a, b: np.less_equal(a, b) * 1.0,
+    "^": _raised,
+    "<": lambda *pair: np.less(*pair) * 1.0,
+    "<=": lambda *pair: np.less_equal(*pair) * 1.0,
     # The slope of a step function. It is zero, but remembers what the step depends on.
     "flat": lambda *arguments: 0.0,
 }

@@ -74,7 +74,13 @@ class Scope:
 def parse(source: object, scope: Scope, place: str) -> Expression:
     """Return the expression of a text or a number. `place` begins any error's message."""
     if isinstance(source, Complex) and not isinstance(source, bool):
-        source = f"{complex(source).real!r} + {complex(source).imag!r}j" if abs(source) < math.inf else None
+        source = (
+            repr(source)
+            if isinstance(source, int)
+            else f"{complex(source).real!r} + {complex(source).imag!r}j"
+            if cmath.isfinite(source)
+            else None
+        )
     if not isinstance(source, str):
         raise InputError(f"{place}: must be a finite number, or an expression in quotes")
     reader = _Reader(source, scope, place)
