@@ -55,6 +55,14 @@ def test_matlab_columns_with_named_keys_come_back_as_columns(kano, g3):
     np.testing.assert_allclose(np.load("out.npz")["outputs"], g3.g.T, atol=1e-7)
 
 
+def test_apply_remarks_on_inputs_that_are_not_periodic_or_are_square(kano, g3):
+    save_model(g3.model, "model")
+    np.savez("ramps.npz", inputs=np.tile(g3.x / 9, (64, 1)))
+    notes = " ".join(kano("apply", "model", "ramps.npz", "--out", "out.npz", "--json")[1]["notes"])
+    assert "do not join up smoothly" in notes
+    assert "were read as (samples, x)" in notes
+
+
 def test_apply_takes_one_bare_function(kano, g3):
     save_model(g3.model, "model")
     np.save("f.npy", g3.f[:1])

@@ -34,6 +34,12 @@ def test_a_model_gives_the_same_answer_on_a_finer_grid(g3, smooth, splines):
     np.testing.assert_allclose(g3.model(f, x, splines=splines), fine, atol=1e-7)
 
 
+def test_polynomial_symbols_go_on_past_the_training_grid(g3):
+    x = synthetic.points(256)
+    f = np.sin(50 * x) / 2
+    assert distance(g3.model(f, splines=True), f**3 + 25 * x * np.cos(50 * x) - 2500 * f) < 1e-6
+
+
 def test_the_printed_formula_reproduces_the_model(smooth):
     x, d = smooth()
     model = fit(x, d[0], -0.37 * d[2] + 1.3 * np.sin(2 * x) * d[1] - np.pi * d[0] * d[1] + 2 * x)
@@ -58,6 +64,8 @@ def test_a_nonlocal_operator_is_not_passed_off_as_a_differential_one(smooth):
     model = fit(x, f, np.fft.irfft(np.fft.rfft(f) / (1 + np.arange(33) ** 2)))
     assert model.formula is None
     np.testing.assert_allclose(model.symbol(0.3, np.arange(10)), 1 / (1 + np.arange(10) ** 2), atol=1e-6)
+    unseen = np.cos(100 * synthetic.points(256))
+    np.testing.assert_allclose(model(unseen), unseen / (1 + 9**2), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -230,6 +238,8 @@ def test_bad_trajectories_are_named(g3):
 def test_splines_refuse_another_interval_and_a_formula_holds_there(g3):
     x, f = 2 * g3.x, np.sin(g3.x)
     assert distance(g3.model(f, x), f**3 + g3.x * np.cos(g3.x) - f / 4) < 1e-9
+    closed = g3.model(np.append(f, f[0]), np.append(x, -x[0]))
+    np.testing.assert_allclose(closed[:-1], g3.model(f, x), atol=1e-9)
     with pytest.raises(InputError, match="the splines were learnt from"):
         g3.model(f, x, splines=True)
 

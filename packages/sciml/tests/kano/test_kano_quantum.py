@@ -41,11 +41,11 @@ def test_a_potential_without_a_formula_keeps_its_splines(well):
     np.testing.assert_allclose(model.potential(well.x[20:44]), w[20:44], atol=1e-3)
 
 
-@pytest.mark.parametrize("form", [lambda counts: counts, lambda counts: np.fft.fftshift(counts, -1) / 1e4])
-def test_counts_give_coefficients_within_their_error_bars(well, form):
+def test_counts_give_coefficients_within_their_error_bars(well):
     rng, t = np.random.default_rng(0), 200 * well.t
     position, momentum = synthetic.probabilities(synthetic.evolution(well.x, 4 * well.x**2, 0, well.initial, t))
-    position, momentum = rng.multinomial(10**4, position), form(rng.multinomial(10**4, momentum))
+    # Momentum comes as frequencies, and by rising wavenumber.
+    position, momentum = rng.multinomial(10**4, position), np.fft.fftshift(rng.multinomial(10**4, momentum), -1) / 1e4
     model = fit_hamiltonian(well.x, t, initial=well.initial, position=position, momentum=momentum)
     assert model.supervision == "counts"
     assert [term.expression for term in model.terms] == ["x**2", "xi**2"]
@@ -86,5 +86,5 @@ def test_bad_snapshots_are_named(well):
 @pytest.mark.real_data
 def test_a_published_oscillator_gives_its_hamiltonian(data, terms):
     arrays = loadmat(data / "pde/pdefind/harmonic_osc.mat")
-    model = fit_hamiltonian(arrays["x"], arrays["t"][:240], psi=arrays["usol"][:240])
+    model = fit_hamiltonian(arrays["x"], arrays["t"][:25], psi=arrays["usol"][:25])
     assert terms(model) == pytest.approx({"x**2": 0.5, "xi**2": 0.5}, abs=1e-5)

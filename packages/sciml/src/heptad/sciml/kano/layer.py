@@ -5,7 +5,7 @@ is c(x)·e(ξ), so that its quantisation is c·IFFT(e·FFT f).
 """
 
 from collections.abc import Callable, Container, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -20,10 +20,11 @@ MODULUS = "Abs(f)"
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Functions on a grid, shape (samples, *grid.shape)."""
+    """Functions on a grid, shape (samples, *grid.shape). Edges see no wavenumber larger than its entry in `limits`."""
 
     grid: Grid
     f: Array
+    limits: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
     def spectrum(self) -> Array:
@@ -34,7 +35,7 @@ class Batch:
         variables = {"f": self.f, MODULUS: np.abs(self.f)}
         for a in range(len(self.grid.axes)):
             variables |= {COORDINATES[a]: self.grid.points(a), WAVENUMBERS[a]: self.grid.wavenumbers(a)}
-        return variables
+        return variables | {name: np.clip(variables[name], -top, top) for name, top in self.limits.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +63,16 @@ class Layer:
         parts = np.split(weights, np.cumsum([len(edge.weights) for edge in self.edges])[:-1])
         new = {edge: replace(edge, weights=part) for edge, part in zip(self.edges, parts, strict=True)}
         return self.with_edges(lambda edge: new.get(edge, edge))
+
+    def limits(self) -> dict[str, float]:
+        """Where the symbols stop changing. Polynomials in ξ go on for ever, and anything else only to its last knot."""
+        waves = [edge for edge in self.edges if edge.variable in WAVENUMBERS]
+        s = np.linspace(1e-3, 1, 50)
+        values = np.array([edge(edge.low + (edge.high - edge.low) * s) for edge in waves]).T
+        quartics = np.vander(s, 5) @ np.linalg.lstsq(np.vander(s, 5), values)[0]
+        if np.abs(values - quartics).max() <= 1e-4 * np.abs(values).max():
+            return {}
+        return {edge.variable: edge.high for edge in waves}
 
     def channels(self, batch: Batch) -> dict[str, Array]:
         """The variables of Φ."""

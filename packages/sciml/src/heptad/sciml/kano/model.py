@@ -10,7 +10,7 @@ from heptad.shared import ComputationError, InputError
 from heptad.shared.files import PathLike
 
 from .candidates import is_linear, operand
-from .grid import COORDINATES, WAVENUMBERS, Array, Grid
+from .grid import COORDINATES, FEWEST_POINTS, WAVENUMBERS, Array, Grid, read_ends
 from .layer import Batch, Layer
 from .pairs import CHUNK, Coordinates, axes_of, check_shape, numbers
 from .terms import Fields, Formula, Term, orders_of
@@ -120,7 +120,8 @@ class Operator:
         if formula:
             return lambda f: np.broadcast_to(formula(Fields(Batch(grid, f))), f.shape)
         if isinstance(splines, Layer):
-            return lambda f: out * splines(Batch(grid, f / into))
+            limits = splines.limits()
+            return lambda f: out * splines(Batch(grid, f / into, limits))
         from .network import build, pick_device, predict
 
         network = build(self._grid, splines.layers, splines.width, splines.preset, splines.weights)
@@ -142,9 +143,10 @@ def grid_for(operator: Operator, f: Array, x: Coordinates | None, *, anywhere: b
         raise InputError(f"the operator has {len(old.axes)} coordinates, but {len(given)} were given")
     check_shape(f, "inputs", given, ["samples"] * (f.ndim - len(given)))
     axes = []
-    for name, new, known in zip(COORDINATES, given, old.axes, strict=False):
+    for name, new, known, dim in zip(COORDINATES, given, old.axes, old.dims, strict=False):
         (low, high), slack = known.span, 0.01 * abs(new.step)
-        repeated = not known.joint and abs(abs(new.step) * (new.size - 1) - (high - low)) < slack
+        closed, unclosed = (abs(abs(new.step) * count - (high - low)) < slack for count in (new.size - 1, new.size))
+        repeated = not (known.joint or unclosed) and (closed or read_ends(new, f, dim)[0].repeated)
         axes.append(axis := replace(new, repeated=repeated, joint=min(known.joint, new.size // 2)))
         if not anywhere and np.abs(np.subtract(axis.span, known.span)).max() > max(abs(new.step), abs(known.step)):
             raise InputError(
@@ -176,10 +178,14 @@ def end_notes(grid: Grid) -> tuple[str, ...]:
 
 
 def beyond(operator: Operator, inputs: ArrayLike, x: Coordinates | None) -> list[str]:
-    """Remarks on where `inputs` leave the range of the training data."""
+    """Remarks on where `inputs` differ in kind or in range from the training data."""
     f = numbers(inputs, "inputs")
     grid = grid_for(operator, f, x, anywhere=True)
-    remarks = []
+    remarks = [
+        f"the inputs do not join up smoothly at the ends of {name}, but the operator takes them as periodic"
+        for name, axis, dim in zip(COORDINATES, grid.axes, grid.dims, strict=False)
+        if not axis.joint and axis.size >= FEWEST_POINTS and not read_ends(axis, f, dim)[2]
+    ]
     for name, (low, high) in reach(grid, f.reshape(-1, *grid.shape)).items():
         known = operator.coverage[name]
         slack = 0.1 * (known[1] - known[0])

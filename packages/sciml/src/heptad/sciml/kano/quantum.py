@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from heptad.shared import ComputationError, InputError
 
 from .candidates import harmonics, novel, suggested
-from .grid import Array, Grid, even_axis
+from .grid import Array, Grid, even_axis, read_ends
 from .hamiltonian import Hamiltonian
 from .model import reach
 from .newton import minimise
@@ -157,7 +157,11 @@ def _fit(training: Snapshots, check: Snapshots, rounding: float, progress: Calla
     if not np.isfinite(splines).all():
         raise ComputationError("the fit diverged: the splines overflow on the validation states")
     error = check.error(splines)
-    notes = () if training.kind == "psi" else ("probabilities leave the potential's constant part open",)
+    notes: tuple[str, ...] = (
+        () if training.kind == "psi" else ("probabilities leave the potential's constant part open",)
+    )
+    if not read_ends(training.axis, training.starts, -1)[2]:
+        notes += ("the states do not join up smoothly at the ends of x, but the Hamiltonian takes them as periodic",)
     result = Hamiltonian(training.kind, error, error, covered, notes, training.axis, problem.step, edges, None)
 
     progress(0.6, "looking for a formula")

@@ -125,9 +125,10 @@ class Source:
                 raise self.error(f"{name} has as many times as points, so say which come first: --axes tx or --axes xt")
             if orders:
                 order = [*orders[0], *(n for n in range(array.ndim) if n not in kept)]
-                if order[: len(kept)] != kept and not self.axes and not own:
+                doubtful = order[: len(kept)] != kept or (layout == "sx" and len(set(array.shape) - {1}) == 1)
+                if doubtful and not self.axes and not own:
                     spelt = ", ".join(layout[orders[0].index(n)].replace("s", "samples") for n in kept)
-                    self.notes.append(f"the axes of {name} were read as ({spelt})")
+                    self.notes.append(f"the axes of {name} were read as ({spelt}); --axes gives another order")
                 return array.transpose(order).reshape([array.shape[n] for n in orders[0]]), layout, order
         sizes = " and ".join(f"{letter} has {len(values)} points" for letter, values in known.items())
         wanted = " or ".join(f"({', '.join(layout).replace('s', 'samples')})" for layout in layouts)
@@ -159,6 +160,7 @@ def read_pairs(source: Source) -> tuple[list[Array], Array, Array]:
     shapes = [np.squeeze(source[role]).shape for role in ("inputs", "outputs")]
     if shapes[0] != shapes[1]:
         names = [source.parts(role)[0] for role in ("inputs", "outputs")]
+        # Named axes may come in any order.
         if not source.dims("inputs") or sorted(shapes[0]) != sorted(shapes[1]):
             raise source.error(
                 f"{names[0]} has shape {shapes[0]} and {names[1]} has shape {shapes[1]}; the shapes must be the same"
