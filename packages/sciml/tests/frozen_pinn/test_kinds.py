@@ -85,6 +85,10 @@ KINDS = {
         velocity=0,
         k=2.404825557695773,
     ),
+    "rotation, which needs no condition": evolving(
+        "u_t - y*u_x + x*u_y = 0", "sin(x*cos(t) + y*sin(t))", {"disc": {"radius": 1}}, {}
+    ),
+    "a parameter called e": evolving("u_t = e*u_xx", "exp(-t/1000)*sin(x)", CIRCLE, PERIODIC, e="1e-3"),
     "channel": evolving(
         "u_t + u_x = (u_xx + u_yy)/2",
         "sin(x - t)*cos(y)*exp(-t)",

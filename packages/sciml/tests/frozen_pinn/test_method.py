@@ -12,11 +12,11 @@ from heptad.sciml.frozen_pinn import trials as trials_module
 from heptad.sciml.frozen_pinn.numerics.basis import make_basis
 from heptad.sciml.frozen_pinn.numerics.blocks import on_grid
 from heptad.sciml.frozen_pinn.numerics.evolution import evolve
+from heptad.sciml.frozen_pinn.numerics.failures import Diverged
 from heptad.sciml.frozen_pinn.numerics.features import Activations, Features, Pole
 from heptad.sciml.frozen_pinn.numerics.histories import Exponential
 from heptad.sciml.frozen_pinn.numerics.layout import Settings, lay_out
 from heptad.sciml.frozen_pinn.numerics.nodes import gauss, interior_nodes
-from heptad.sciml.frozen_pinn.numerics.runs import Diverged
 from heptad.sciml.frozen_pinn.numerics.sampling import Draw, draw_features, pair_neurons
 from heptad.sciml.frozen_pinn.numerics.system import System
 from heptad.sciml.frozen_pinn.statement.expressions import Jet
@@ -253,6 +253,7 @@ def test_a_blow_up_is_reported_with_its_time():
         ({"equation": "u_t + u_xx = 0", "time": [0, 1], "initial": "sin(pi*x)"}, "ill-posed"),
         ({"equation": "u_xx + 5*exp(u) = 0"}, "no solution"),
         ({"equation": "u_xx = 1", "boundary": {"neumann": 0}}, "no solution"),
+        ({"equation": "u_xx = 0", "boundary": {"left": {"neumann": 1}, "right": {"neumann": -0.9}}}, "do not balance"),
     ],
 )
 def test_a_problem_without_an_answer_gets_none(keys, message):
@@ -276,13 +277,21 @@ def test_a_bad_draw_is_drawn_again(monkeypatch, fault):
     assert u._blocks is not calls[0].blocks
 
 
+def test_solves_that_are_unrelated_give_no_small_estimate():
+    """So it is in chaos, where the residual can be as small as one likes."""
+    trials = trials_module.Trials(example("wave")._equations, {}, 300, 0, lambda fraction, remark: None)
+    best = trials.attempt(Settings())
+    trials.done.append(replace(best, residual=1e6 * best.residual, values=best.values[:, ::-1, ::-1]))
+    assert (best.score < 1e-9, trials.estimate() > 0.5, trials.usable()) == (True, True, False)
+
+
 def test_an_interrupt_keeps_the_best_so_far():
     def progress(fraction, remark):
         if "error" in remark and float(remark.split()[-1]) < 1e-3:
             raise KeyboardInterrupt
 
     u = solve(example("burgers"), tolerance=1e-12, progress=progress, **PATIENT)
-    assert (u.interrupted, u.converged, u.error_estimate < 2e-3) == (True, False, True)
+    assert (u.interrupted, u.converged, u.error_estimate < 0.05) == (True, False, True)
 
 
 def test_a_seed_repeats_its_answer():

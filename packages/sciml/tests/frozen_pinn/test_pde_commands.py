@@ -214,6 +214,24 @@ def test_the_intervals_are_those_of_the_closed_form():
     assert np.ptp(result.intervals["a"]) / 2 == pytest.approx(1.972 * result.standard_errors["a"], rel=1e-3)
 
 
+@pytest.mark.parametrize(("start", "truth"), [(0, 3e6), (1e-6, 3e6), (5e6, 0)])
+def test_a_first_guess_need_not_have_the_right_size(start, truth):
+    keys = {"domain": {"x": [0, 1]}, "time": [2020, 2021], "boundary": {"neumann": 0}, "initial": "300 + cos(pi*x)"}
+    problem = Problem("2e6*u_t = 2e5*u_xx + q", **keys, parameters={"q": start})
+    t, x = np.random.default_rng(0).random((2, 30))
+    u = 300 + np.cos(np.pi * x) * np.exp(-0.1 * np.pi**2 * t) + truth / 2e6 * t
+    assert fit(problem, {"t": 2020 + t, "x": x, "u": u}, "q").parameters["q"] == pytest.approx(truth, abs=10)
+
+
+def test_an_interrupt_keeps_the_estimates_reached():
+    def progress(fraction, remark):
+        if fraction:
+            raise KeyboardInterrupt
+
+    result = fit(read_problem("decay.toml"), decay(0), ["a", "b"], progress=progress)
+    assert (result.interrupted, result.parameters) == (True, pytest.approx({"a": 0.1, "b": 0.7}, rel=0.02))
+
+
 def test_a_steady_problem_is_fitted_too():
     problem = Problem("u_xx = k^2*u", domain={"x": [0, 1]}, boundary={"dirichlet": 1}, parameters={"k": 1})
     x = np.linspace(0, 1, 9)

@@ -161,6 +161,8 @@ def fit(
         result = fitting.fit(
             problem, table.values, names, confidence=confidence, seconds=seconds, seed=seed, progress=update
         )
+    if result.interrupted:
+        note("Interrupted. These are the estimates reached, which may not be the best.")
     if outputs.save:
         result.solution.save(outputs.save)
     if out:
@@ -182,7 +184,7 @@ def fit(
     )
     record = {
         key: getattr(result, key)
-        for key in ("parameters", "standard_errors", "intervals", "confidence", "noise", "seconds")
+        for key in ("parameters", "standard_errors", "intervals", "confidence", "noise", "seconds", "interrupted")
     }
     record |= {"correlation": result.correlation.tolist(), "measurements": len(result.measured)}
     report(shown, record | {"error_estimate": result.solution.error_estimate}, as_json=as_json)

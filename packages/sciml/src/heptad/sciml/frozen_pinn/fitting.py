@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from time import perf_counter
 from typing import Any
 
@@ -13,7 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from heptad.shared import ComputationError, InputError
 
-from .numerics.runs import Diverged, Run
+from .numerics.failures import Diverged
+from .numerics.runs import Run
 from .problem import Problem
 from .solution import Solution
 from .solver import SECONDS, solve_with_run
@@ -23,8 +25,8 @@ from .statement.parser import suggestion
 from .trials import THREADED_WIDTH, run_once
 
 # The solver's tolerance at first, and as a share of the misfit that is left; and the most times that it adapts.
-FIRST_TOLERANCE, SHARE, MOST_ROUNDS = 1e-4, 1e-3, 8
-# A parameter is varied by this share of its size to find its effect.
+FIRST_TOLERANCE, SHARE, MOST_TURNS = 1e-4, 1e-3, 8
+# A parameter is varied by this share of its scale to find its effect.
 STEP = 1e-3
 
 
@@ -47,6 +49,7 @@ class Fit:
     solution: Solution
     solves: int
     seconds: float
+    interrupted: bool
 
 
 def fit(
@@ -63,6 +66,7 @@ def fit(
 
     `data`, such as a dict or a DataFrame, has a column for `t` and each coordinate, one for each measured field (NaN
     where it was not measured), and optionally `sigma`, each row's standard deviation. `seconds` limits each solve.
+    Ctrl-C keeps the estimates reached.
     """
     began, names = perf_counter(), list(dict.fromkeys([unknown] if isinstance(unknown, str) else unknown))
     theta = _starting_values(problem, names)
@@ -71,53 +75,21 @@ def fit(
     where, measured, sigma, pick = _measurements(problem, data)
     if len(measured) <= len(names):
         raise InputError(f"{len(measured)} measurement(s) cannot give {len(names)} parameter(s) and the noise")
-    solves, tolerance, settled, report = 0, FIRST_TOLERANCE, False, progress or (lambda fraction, remark: None)
-
-    def changed(values: Floats) -> Problem:
-        return problem.with_parameters(**dict(zip(names, values.tolist(), strict=True)))
-
-    for turn in range(MOST_ROUNDS):
-        solution, run = solve_with_run(changed(theta), tolerance, seconds, seed, "auto", {}, None)
-        pick(solution, where)
-        scales = np.where(theta == 0, 1.0, np.abs(theta))
-
-        def misfit(
-            z: Floats, solution: Solution = solution, run: Run = run, scales: Floats = scales, turn: int = turn
-        ) -> Floats:
-            nonlocal solves
-            solves += 1
-            report(min(turn / 3, 0.9), ", ".join(f"{n} = {v:.5g}" for n, v in zip(names, z * scales, strict=True)))
-            try:
-                blocks = _frozen(changed(z * scales), run, seed, 3 * max(solution.seconds, 1.0)).blocks
-            except (Diverged, InputError):
-                return np.full(len(measured), np.inf)
-            return (pick(replace(solution, _blocks=blocks), where) - measured) / sigma
-
-        def jacobian(z: Floats, misfit: Callable[[Floats], Floats] = misfit) -> Floats:
-            slopes = np.column_stack([misfit(z + h) - misfit(z - h) for h in STEP * np.eye(len(z))]) / (2 * STEP)
-            if not np.isfinite(slopes).all():
-                raise ComputationError("the solve fails close to the parameters reached; start from other values")
-            return slopes
-
-        with threadpool_limits(1 if run.settings.width < THREADED_WIDTH else None, "blas"), np.errstate(all="ignore"):
-            result = optimize.least_squares(
-                misfit, theta / scales, jacobian, xtol=tolerance / 10, ftol=1e-5, gtol=None, max_nfev=25
-            )
-        noise = float(np.linalg.norm(result.fun)) / math.sqrt(len(measured) - len(names))
-        size = float(np.linalg.norm(measured / sigma)) or 1.0
-        inverse = _inverse(result.jac, names, size * max(solution.error_estimate, 1e-9))
-        errors = noise * np.sqrt(np.diag(inverse)) * scales
-        moved, theta = np.abs(result.x * scales - theta), result.x * scales
-        wanted = min(max(SHARE * float(np.linalg.norm(result.fun)) / size, 1e-7), FIRST_TOLERANCE)
-        # The neurons were placed for the parameters at the start of this turn, so those must have been near.
-        settled = tolerance <= 10 * wanted and bool((moved <= np.maximum(errors, 0.05 * scales)).all())
-        if settled:
-            break
-        tolerance = wanted
-    if not settled:
-        raise ComputationError("the estimates do not settle; start from other values, or check the equation")
-    solution = solve_with_run(changed(theta), tolerance, seconds, seed, "auto", {}, None)[0]
-    half = special.stdtrit(len(measured) - len(names), (1 + confidence) / 2) * errors
+    search = _Search(
+        problem, names, theta, lambda u: (pick(u, where) - measured) / sigma, measured / sigma, seconds, seed
+    )
+    interrupted = False
+    try:
+        solution = search.run(progress or (lambda fraction, remark: None))
+    except KeyboardInterrupt:
+        if search.best is None:
+            raise
+        interrupted, solution = True, replace(search.best.solution, interrupted=True)
+    assert search.best is not None
+    theta, freedom, inverse = search.best.theta, len(measured) - len(names), search.inverse()
+    noise = float(np.linalg.norm(search.best.misfit)) / math.sqrt(freedom)
+    errors = noise * np.sqrt(np.diag(inverse))
+    half = special.stdtrit(freedom, (1 + confidence) / 2) * errors
     return Fit(
         parameters=dict(zip(names, theta.tolist(), strict=True)),
         standard_errors=dict(zip(names, errors.tolist(), strict=True)),
@@ -128,9 +100,135 @@ def fit(
         measured=measured,
         predicted=pick(solution, where),
         solution=solution,
-        solves=solves,
+        solves=search.solves,
         seconds=perf_counter() - began,
+        interrupted=interrupted,
     )
+
+
+@dataclass(frozen=True, eq=False)
+class _Point:
+    """Parameters, with the misfit there and its derivatives per unit of `scales`."""
+
+    theta: Floats
+    scales: Floats
+    misfit: Floats
+    slopes: Floats
+    solution: Solution
+
+
+class _Search:
+    """Turns of: adapt the solver to the parameters, freeze its neurons, and minimise the misfit."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        names: list[str],
+        theta: Floats,
+        misfit: Callable[[Solution], Floats],
+        measured: Floats,
+        seconds: float,
+        seed: int,
+    ) -> None:
+        self.problem, self.names, self.theta, self.misfit, self.seconds, self.seed = (
+            problem,
+            names,
+            theta,
+            misfit,
+            seconds,
+            seed,
+        )
+        self.count, self.size = len(measured), float(np.linalg.norm(measured)) or 1.0
+        self.spread = max(float(np.linalg.norm(measured - measured.mean())), 1e-3 * self.size)
+        self.best: _Point | None = None
+        self.solves = 0
+
+    def run(self, progress: Callable[[float, str], None]) -> Solution:
+        tolerance = FIRST_TOLERANCE
+        for turn in range(MOST_TURNS):
+            solution, run = self._adapted(tolerance)
+            with (
+                threadpool_limits(1 if run.settings.width < THREADED_WIDTH else None, "blas"),
+                np.errstate(all="ignore"),
+            ):
+                best = self._minimise(solution, run, partial(progress, min(turn / 3, 0.9)))
+            moved, self.theta = np.abs(best.theta - self.theta) / best.scales, best.theta
+            left = float(np.linalg.norm(best.misfit))
+            wanted = min(max(SHARE * left / self.size, 1e-7), FIRST_TOLERANCE)
+            # The neurons were placed for the parameters at the start of this turn, so those must have been near.
+            if turn and tolerance <= 10 * wanted:
+                errors = left / math.sqrt(self.count) * np.sqrt(np.diag(self.inverse())) / best.scales
+                if (moved <= np.maximum(errors, 5 * STEP)).all():
+                    return self._adapted(tolerance)[0]
+            tolerance = wanted
+        raise ComputationError("the estimates do not settle; start from other values, or check the equation")
+
+    def inverse(self) -> Floats:
+        """Return (JᵀJ)⁻¹, or name the parameters whose effect is lost in the solver's own error."""
+        assert self.best is not None
+        _, sigma, right = np.linalg.svd(self.best.slopes, full_matrices=False)
+        if sigma[-1] <= max(self.size * min(max(self.best.solution.error_estimate, 1e-9), 1e-5), 1e-5 * sigma[0]):
+            tied = [name for name, share in zip(self.names, np.abs(right[-1]), strict=True) if share > 0.1]
+            if len(tied) == 1:
+                raise ComputationError(f"the measurements do not depend on {tied[0]} near its present value")
+            raise ComputationError(f"the measurements cannot tell {' and '.join(tied)} apart")
+        return np.asarray((right.T / sigma**2) @ right * np.outer(self.best.scales, self.best.scales))
+
+    def _changed(self, theta: Floats) -> Problem:
+        return self.problem.with_parameters(**dict(zip(self.names, theta.tolist(), strict=True)))
+
+    def _adapted(self, tolerance: float) -> tuple[Solution, Run]:
+        solution, run = solve_with_run(self._changed(self.theta), tolerance, self.seconds, self.seed, "auto", {}, None)
+        if solution.interrupted:
+            raise KeyboardInterrupt
+        return solution, run
+
+    def _minimise(self, solution: Solution, run: Run, show: Callable[[str], None]) -> _Point:
+        @lru_cache(maxsize=1)
+        def solved(theta: tuple[float, ...]) -> tuple[Floats, Solution]:
+            self.solves += 1
+            show(", ".join(f"{name} = {value:.5g}" for name, value in zip(self.names, theta, strict=True)))
+            try:
+                blocks = _frozen(self._changed(np.array(theta)), run, self.seed, 3 * max(solution.seconds, 1.0)).blocks
+            except (Diverged, InputError):
+                return np.full(self.count, np.inf), solution
+            moved = replace(solution, _blocks=blocks)
+            return self.misfit(moved), moved
+
+        self.misfit(solution)
+        scales = self._scales(lambda theta: solved(tuple(theta))[0])
+
+        def misfit(z: Floats) -> Floats:
+            return solved(tuple(self.theta + z * scales))[0]
+
+        def jacobian(z: Floats) -> Floats:
+            here, there = solved(tuple(self.theta + z * scales))
+            slopes = np.column_stack([misfit(z + h) - misfit(z - h) for h in STEP * np.eye(len(z))]) / (2 * STEP)
+            if not np.isfinite(slopes).all():
+                raise ComputationError("the solve fails close to the parameters reached; start from other values")
+            self.best = _Point(self.theta + z * scales, scales, here, slopes, there)
+            return slopes
+
+        if not np.isfinite(misfit(0 * scales)).all():
+            raise ComputationError("the solve fails at the parameters reached; start from other values")
+        optimize.least_squares(misfit, 0 * scales, jacobian, x_scale=0.1, xtol=1e-5, ftol=1e-5, gtol=None, max_nfev=25)
+        assert self.best is not None
+        return self.best
+
+    def _scales(self, misfit: Callable[[Floats], Floats]) -> Floats:
+        """Return for each parameter the change that would alter the prediction by about the data's spread."""
+        here, scales = misfit(self.theta), np.where(self.theta == 0, 1.0, np.abs(self.theta))
+        for k, direction in enumerate(np.eye(len(scales))):
+            scale = scales[k]
+            for _ in range(10):
+                # The step is taken both ways, as the derivatives will take it.
+                changes = [np.linalg.norm(misfit(self.theta + s * STEP * scale * direction) - here) for s in (1, -1)]
+                effect = np.nan_to_num(np.max(changes) / (STEP * self.spread), nan=np.inf)
+                if 0.02 < effect < 5:
+                    scales[k] = scale
+                    break
+                scale /= np.clip(effect, 1e-3, 30)
+        return scales
 
 
 def _starting_values(problem: Problem, names: list[str]) -> Floats:
@@ -200,17 +298,3 @@ def _frozen(problem: Problem, run: Run, seed: int, seconds: float) -> Run:
     if problem._equations.fields != tuple(dict.fromkeys(part.field for part in run.sizes)):
         raise Diverged(math.nan)
     return run_once(problem._equations, settings, np.random.default_rng(seed), tick, run, frozen=True)
-
-
-def _inverse(jacobian: Floats, names: list[str], floor: float) -> Floats:
-    """Return (JᵀJ)⁻¹, or name the parameters whose effect is lost in the solver's own error, `floor`."""
-    _, sigma, right = np.linalg.svd(jacobian, full_matrices=False)
-    if sigma[-1] <= max(floor, 1e-5 * sigma[0]):
-        tied = [name for name, share in zip(names, np.abs(right[-1]), strict=True) if share > 0.1]
-        fault = (
-            f"do not depend on {tied[0]} near its present value"
-            if len(tied) == 1
-            else f"cannot tell {' and '.join(tied)} apart"
-        )
-        raise ComputationError(f"the measurements {fault}")
-    return np.asarray((right.T / sigma**2) @ right)

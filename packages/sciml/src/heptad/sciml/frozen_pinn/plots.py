@@ -75,6 +75,7 @@ def _colours(field: Any) -> dict[str, Any]:
 def _draw_line(figure: FigureBase, row: Any, field: Any, label: str) -> None:
     x = field[field.dims[-1]]
     row[-1].set(xlabel=x.name, ylabel=label)
+    row[-1].locator_params(axis="x", nbins=6)
     if field.ndim == 1:
         row[0].plot(x, field, color=DATA)
         return

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -35,15 +36,17 @@ class PointTable:
     others: list[str]  # the headings of the columns that were not wanted
     delimiter: str = ","
     decimal: str = "."
+    units: list[str] | None = None  # a row between the header and the numbers
 
 
 def read_points(path: PathLike, required: Sequence[str], optional: Sequence[str] = ()) -> PointTable:
     """Read the `required` columns, without blanks, and the `optional`. u_real and u_imag make a complex u."""
-    text, snapshots = _as_csv(read_text(path, limit=MOST_BYTES))
+    text, snapshots = _as_csv(read_text(path, limit=MOST_BYTES), required[-1])
     wanted: dict[str, Sequence[str]] = {name: [name, *["time"] * (name == "t")] for name in (*required, *optional)}
     wanted |= {f"{name}_{part}": [f"{name}_{part}"] for name in optional for part in ("real", "imag")}
     needed = [name for name in required if name != "t" or not snapshots]
     table = parse_table(path, text, wanted | {key: [key] for key in snapshots}, required=needed or list(optional[:1]))
+    units = _take_units(table)
     if not table.lines:
         raise InputError(f"{path}: has a header and no rows")
     values: dict[str, NDArray[Any]] = {name: np.array(table.numbers(name)) for name in table.columns}
@@ -57,7 +60,15 @@ def read_points(path: PathLike, required: Sequence[str], optional: Sequence[str]
         return _one_row_per_time(table, values, snapshots, optional)
     comma = table.delimiter != "," and any("," in cell for cells in table.columns.values() for cell in cells)
     return PointTable(
-        path, table.rows[0], table.rows[1:], table.lines, values, table.unused, table.delimiter, "," if comma else "."
+        path,
+        table.rows[0],
+        table.rows[1:],
+        table.lines,
+        values,
+        table.unused,
+        table.delimiter,
+        "," if comma else ".",
+        units,
     )
 
 
@@ -81,7 +92,12 @@ def write_points(path: PathLike, table: PointTable, results: Mapping[str, NDArra
         [_Numeral(cell) if plain.fullmatch(cell) else cell for cell in (*row, *new)]
         for row, new in zip(table.rows, cells, strict=True)
     )
-    write_table(path, [*header, *added], rows, table.delimiter)
+    write_table(
+        path,
+        [*header, *added],
+        chain([[*table.units, *[""] * len(added)]] if table.units else [], rows),
+        table.delimiter,
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,11 +110,24 @@ class _Numeral:
         return self.text
 
 
-def _as_csv(text: str) -> tuple[str, dict[str, tuple[str, float]]]:
+def _take_units(table: Table) -> list[str] | None:
+    """Remove a first row that has no number in any wanted column, as data loggers write one of units."""
+    if len(table.lines) < 2 or any(re.match(r"[-+−.,]*\d(?!/)", cells[0]) for cells in table.columns.values()):
+        return None
+    del table.lines[0]
+    for cells in table.columns.values():
+        del cells[0]
+    return table.rows.pop(1)
+
+
+def _as_csv(text: str, coordinate: str) -> tuple[str, dict[str, tuple[str, float]]]:
     """Return CSV with the same line numbers, and for each column that holds one time its name and that time."""
     lines = text.split("\n")
     first = next((k for k, line in enumerate(lines) if _DATA_LINE.match(line)), 0)
-    top = next((k for k in reversed(range(first)) if lines[k].strip()), None)
+    heading = re.compile(rf'(?:^[%# ]*|[,;\t|" ]){re.escape(coordinate)}(?:$|[,;\t|" (\[])', re.IGNORECASE)
+    named = [k for k in range(first) if heading.search(lines[k])]
+    # The header is in a comment only if no plain line could be it.
+    top = max([k for k in named if not lines[k].lstrip().startswith(("%", "#"))] or named, default=None)
     if top is None:
         return text, {}
     header = lines[top].strip()
@@ -111,8 +140,8 @@ def _as_csv(text: str) -> tuple[str, dict[str, tuple[str, float]]]:
     header = header.lstrip("%# ")
     headings = _HEADING.findall(header) if spaced else next(csv.reader([header], delimiter=delimiter), [])
     snapshots = {}
-    for k, heading in enumerate(headings):
-        if match := _AT_TIME.fullmatch(heading.strip()):
+    for k, title in enumerate(headings):
+        if match := _AT_TIME.fullmatch(title.strip()):
             headings[k] = f"{match[1]} snapshot {k}"
             snapshots[headings[k]] = (match[1], float(match[2].replace(",", ".")))
     result = io.StringIO("\n" * top)

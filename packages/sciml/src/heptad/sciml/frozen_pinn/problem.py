@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ from .statement.expressions import (
     is_complex,
     jets,
 )
-from .statement.parser import NAME, Scope, parse, parse_equation, parse_real, suggestion
+from .statement.parser import NAME, Scope, names_in, parse, parse_equation, parse_real, suggestion
+from .statement.survey import too_abrupt
 
 MOST_BYTES, MOST_UNKNOWNS = 1 << 22, 12
 _KEYS = (
@@ -113,7 +115,7 @@ def read_problem(path: PathLike) -> Problem:
     """Read a problem file. The tables that it names are looked for beside it."""
     text = read_text(path, limit=MOST_BYTES)
     try:
-        keys = tomllib.loads(text)
+        keys = tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))
     except (ValueError, RecursionError) as error:
         hint = "Expressions go in straight double quotes, also within a list"
         raise InputError(f"{path}: is not TOML: {error}. {hint}") from None
@@ -163,7 +165,8 @@ class _Reader:
         self.domain, vector = read_domain(keys["domain"], constants)
         self.time = interval(keys["time"], constants, "time") if "time" in keys else None
         self.texts = list(keys["equation"]) if is_list(keys["equation"]) else [keys["equation"]]
-        self.scope = Scope(self.domain.coordinates, self.time is not None, vector=vector)
+        abrupt = partial(too_abrupt, domain=self.domain, t=sum(self.time or ()) / 2)
+        self.scope = Scope(self.domain.coordinates, self.time is not None, vector=vector, too_abrupt=abrupt)
         self.scope = replace(self.scope, fields=self._unknowns(parameters))
         for name in parameters:
             if not NAME.fullmatch(str(name)) or name in (*self.scope.fields, *self.scope.coordinates, vector, "t"):
@@ -306,9 +309,7 @@ def _definitions(
     parameters: Mapping[str, Any], read: Callable[[str, dict[str, Expression]], Expression]
 ) -> tuple[dict[str, Expression], InputError | None]:
     """Read parameters that may use each other in any order. Gives those that can be read, and the first error."""
-    waiting = {
-        name: set(NAME.findall(value)) if isinstance(value, str) else set() for name, value in parameters.items()
-    }
+    waiting = {name: names_in(value) if isinstance(value, str) else set() for name, value in parameters.items()}
     names: dict[str, Expression] = {}
     errors = []
     while waiting:

@@ -29,9 +29,8 @@ def first_round(equations: Equations, published: bool) -> list[Settings]:
     if d <= 3:
         base = Settings(width=120 if d == 2 else 200, points=5.0, cutoff=1e-11, boundary="rows")
         scales = {"graded": 0.7, "conformal": 0.7, "elm": 1.0, "swim": 1.0}
-        if d == 3 or (
-            (len(equations.domain.sides) == 1 or len(equations.periodic) == 2) and not equations.domain.holes
-        ):
+        smooth_outline = len(equations.domain.outer.log_areas) == 1 or len(equations.periodic) == 2
+        if d == 3 or (smooth_outline and not equations.domain.holes and not equations.spots):
             del scales["conformal"]
     else:
         base = Settings(width=max(150, 4 * d), points=6.0, cutoff=1e-11, boundary="rows")
@@ -73,7 +72,7 @@ def _next_round(trials: Trials, found: list[Trial], leaders: list[Trial], goal: 
     scores = [trial.score for trial in leaders]
     if len(scores) > 3 and min(scores[-3:]) > 0.7 * min(scores[:-3]) and (best.score < 1e-8 or "width" in trials.fixed):
         return []
-    amplification = max(trials.estimate() / best.score, 1.0) if len(trials.done) > 1 else 1.0
+    amplification = min(max(trials.estimate() / best.score, 1.0), 1e6) if len(trials.done) > 1 else 1.0
     wanted, steps = goal / amplification / 2, leader.settings.step_tolerance
     pace = leader.residual / (leaders[-2].residual or 1.0) if len(leaders) > 1 else 0.1
     likely = leader.residual * min(max(pace, 1e-3), 1.0)
@@ -133,7 +132,7 @@ def _reserve(trials: Trials) -> float:
 
 def _checked(trials: Trials, goal: float) -> bool:
     """Tell whether the estimate is within the goal, after a second draw like the best if no trial is near it."""
-    if not trials.done or (trials.estimate() if len(trials.done) > 1 else trials.done[0].score) > goal:
+    if not trials.done or (trials.estimate() if trials.near() else trials.done[0].score) > goal:
         return False
     best = trials.done[0]
     like = best.settings
@@ -141,7 +140,7 @@ def _checked(trials: Trials, goal: float) -> bool:
     coarser = 2.5 * like.step_tolerance * (best.stepped and like.step_tolerance > best.residual / 10)
     if not any(trial.settings.step_tolerance >= coarser or "step_tolerance" in trials.fixed for trial in trials.near()):
         trials.attempt(replace(like, width=round(0.95 * like.width), step_tolerance=4 * like.step_tolerance))
-    return trials.estimate() <= goal
+    return trials.estimate(final=True) <= goal
 
 
 def _grown(settings: Settings, growth: float, equations: Equations, step_tolerance: float) -> Settings:

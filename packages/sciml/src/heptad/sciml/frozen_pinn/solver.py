@@ -95,7 +95,8 @@ def solve_with_run(
     fixed = PRESETS[preset] | fixed
     fixed |= {"lenient": False} if "step_tolerance" in fixed else {}
     trials = Trials(equations, fixed, seconds, seed, progress or (lambda fraction, remark: None))
-    contenders = first_round(equations, published=preset != "auto")
+    with np.errstate(all="ignore"):
+        contenders = first_round(equations, published=preset != "auto")
     if "sampler" in fixed:
         contenders = [s for s in contenders if s.sampler == fixed["sampler"]] or [replace(contenders[0], scale=1.0)]
     stopped = "limit"
@@ -107,7 +108,7 @@ def solve_with_run(
         if len(trials.done) < 2:
             raise
         stopped = "interrupt"
-    run, estimate = trials.best, trials.estimate()
+    run, estimate = trials.best, trials.estimate(final=True)
     if run is None or not trials.usable():
         raise ComputationError(_failure(trials, stopped == "time"))
     if fixed.get("integrator") == "exponential" and run.settings.integrator != "exponential":
@@ -168,7 +169,10 @@ def _failure(trials: Trials, out_of_time: bool) -> str:
         reached = f", with t = {trials.reached:.6g} reached" if time and trials.reached >= time[0] else ""
         return f"no answer could be checked in time{reached}; allow more seconds"
     if time is None and trials.equations.linear:
-        return "no solve comes near to meeting the equation and its conditions; there may be no solution"
+        return (
+            "no solve comes near to meeting the equation and its conditions. There may be no solution, as when the "
+            "fluxes through the boundary do not balance the source"
+        )
     if time is None:
         return "the iteration does not settle. There may be no solution; if there is, give a first guess as `initial`"
     last = trials.failures[-1][1] if trials.failures else math.nan

@@ -13,15 +13,16 @@ from heptad.shared import ComputationError
 
 from .numerics.blocks import on_grid
 from .numerics.evolution import evolve
+from .numerics.failures import Diverged, Unresolved
 from .numerics.layout import Settings
-from .numerics.runs import Diverged, Run, Unresolved
+from .numerics.runs import Run
 from .numerics.steady import settle
 from .statement.equations import Equations
 from .statement.expressions import Floats, Jet
 
 # The work may go on for these multiples of its budget: until two solves have ended, and until the answer is usable.
 OVERRUN, UNUSABLE = 10, 3
-NEAR = 10.0
+NEAR, UNRELATED = 10.0, 0.3
 ROUNDING = 1e-9
 # A solve is judged by its pace once it has taken this share of the budget.
 PATIENCE = 0.1
@@ -119,7 +120,7 @@ class Trials:
             raise ComputationError(f"the solution blows up at t = {self.failures[-1][1]:.6g}, the last time reached")
         return None
 
-    def estimate(self) -> float:
+    def estimate(self, *, final: bool = False) -> float:
         """Return the best trial's relative error.
 
         Its distance from the next best, and from any other that is near it, tells how much the equation amplifies
@@ -128,9 +129,16 @@ class Trials:
         if len(self.done) < 2:
             return math.inf
         best, others = self.done[0], self.near() or self.done[1:2]
-        amplification = max(self.distance(other.values) / math.hypot(best.score, other.score) for other in others)
+        distances = [self.distance(other.values) for other in others]
+        error = max(d * best.score / math.hypot(best.score, o.score) for d, o in zip(distances, others, strict=True))
+        if max(distances) > UNRELATED:
+            # Two solutions cannot differ by much more than their size, so the amplification is unknown.
+            error = max(distances) / math.sqrt(2)
+        elif final and not self.near():
+            # There was no time for a check, and a far coarser solve is believed only halfway.
+            error = math.sqrt(error * distances[0])
         steps = best.settings.step_tolerance * best.stepped
-        return max(amplification * best.score, best.score / 10, steps / 4, min(best.score, ROUNDING))
+        return max(error, best.score / 10, steps / 4, min(best.score, ROUNDING))
 
     def near(self) -> list[Trial]:
         """Return the other trials whose score is close to the best."""
@@ -138,7 +146,10 @@ class Trials:
 
     def usable(self) -> bool:
         """Tell whether there is an answer. In chaos solves differ, and one that meets the equation is a true sample."""
-        return len(self.done) > 1 and (self.estimate() < 0.1 or self.done[0].residual < 1e-4)
+        may_be_chaotic = bool(self.equations.time) and not self.equations.linear
+        return self.estimate(final=True) < 0.1 or (
+            may_be_chaotic and len(self.done) > 1 and self.done[0].residual < 1e-4
+        )
 
     def distance(self, values: Floats) -> float:
         """Return the relative distance of some fields at the probes from the best trial's, for the worst unknown."""

@@ -12,12 +12,13 @@ from ..statement.equations import Equations
 from ..statement.expressions import Floats, Jet, T, evaluate
 from .blocks import Block, on_grid
 from .exponential import exponential_history
+from .failures import Diverged, Unresolved
 from .features import Activations
 from .histories import History
 from .layout import Layout, Settings, columns, finite, lay_out
 from .planning import first_spacing, plan_blocks, spacing_at
 from .residual import driven_sizes, field_sizes, field_values, mean_square, squared_residual
-from .runs import Diverged, Run, Unresolved
+from .runs import Run
 from .stepping import BLOW_UP, choose_integrator, integrate
 from .system import System
 

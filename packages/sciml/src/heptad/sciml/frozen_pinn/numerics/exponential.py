@@ -24,15 +24,18 @@ def exponential_history(system: System, start: Floats) -> Exponential | None:
     if not system.constant_coefficients or system.size > MOST_SIZE or len(system.equations.switches):
         return None
     intervals = 8 if system.forcings else 1
+    shortest = min((step for _, _, step in system.equations.events), default=system.duration)
+    while system.forcings and intervals * 8 * shortest < system.layout.span[1] - system.layout.span[0]:
+        intervals *= 2
     while True:
+        samples = max((forcing.matrix.shape[1] for forcing in system.forcings), default=0) * intervals * len(NODES)
+        if intervals > MOST_INTERVALS or samples > MOST_SAMPLES:
+            return None
         edges = np.linspace(*system.layout.span, intervals + 1)
         expansions = [_expand(forcing, edges) for forcing in system.forcings]
         if all(expansions):
             break
         intervals *= 2
-        samples = max(forcing.matrix.shape[1] for forcing in system.forcings) * intervals * len(NODES)
-        if intervals > MOST_INTERVALS or samples > MOST_SAMPLES:
-            return None
     n, step = system.size, edges[1] - edges[0]
     # The state gains the constant 1, and the coefficients of each Σ p_k s^k, which obey p_k′ = (k + 1) p_{k+1}.
     inputs, shifts, added = [system.constant[:, None]], [np.zeros((1, 1))], [np.ones((intervals, 1))]

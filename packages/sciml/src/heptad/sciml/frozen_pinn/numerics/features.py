@@ -18,6 +18,7 @@ class Pole:
     """Neurons in the plane whose three inputs are singular at a hole's centre or at a corner, as solutions are.
 
     With ζ = (x + iy − position)·turn, the inputs are Re(phase·log ζ), Re ζ^power and Im ζ^power.
+    A power of 0 is for a small source inside the domain: the inputs are the smooth log(1 + |ζ|²)/2 and its gradient.
     """
 
     position: complex
@@ -55,7 +56,7 @@ class Activations:
         z = (points - features.centre) @ features.weights.T
         z += features.biases
         self._profiles = _Profiles(z)
-        self._poles = [_PoleActivations(pole, points, normals) for pole in features.poles]
+        self._poles = [(_PoleActivations if p.power else _SpotActivations)(p, points, normals) for p in features.poles]
 
     def matrix(self, jet: Jet) -> Floats:
         """Return a derivative in space of each neuron at each point, shape (n, M)."""
@@ -109,7 +110,7 @@ class _PoleActivations:
         self.zeta[np.abs(self.zeta) < 1e-12] = 1e-12
         self.raised = self.zeta**pole.power
         self.normal = None if normals is None else normals @ [1, 1j]
-        self.profiles = _Profiles(self._weighted(np.log(self.zeta), self.raised) + pole.biases)
+        self.profiles = _Profiles(self._slope([]) + pole.biases)
 
     def matrix(self, jet: Jet) -> Floats:
         # A direction is a complex number ν, and the derivative of an analytic f along it is ν f′.
@@ -121,7 +122,10 @@ class _PoleActivations:
         return result
 
     def _slope(self, directions: Sequence[Any]) -> Floats:
+        """Return ∂_B z for each neuron."""
         k, power = len(directions), self.pole.power
+        if not k:
+            return self._weighted(np.log(self.zeta), self.raised)
         common = math.prod(directions) * (self.pole.turn / self.zeta) ** k
         of_log = math.prod(range(-1, -k, -1))
         return self._weighted(of_log * common, math.prod(power - j for j in range(k)) * self.raised * common)
@@ -129,6 +133,22 @@ class _PoleActivations:
     def _weighted(self, of_log: Any, of_power: Any) -> Floats:
         inputs: Floats = np.column_stack([(self.pole.phase * of_log).real, of_power.real, of_power.imag])
         return inputs @ self.pole.weights.T
+
+
+class _SpotActivations(_PoleActivations):
+    def _slope(self, directions: Sequence[Any]) -> Floats:
+        steps = [direction * self.pole.turn for direction in directions]
+        return self._weighted(self._log(steps), self._log([*steps, 1]) + 1j * self._log([*steps, 1j]))
+
+    def _log(self, steps: Sequence[Any]) -> Any:
+        """Return a derivative of log(q)/2 along steps in ζ. q = 1 + |ζ|² has none above the second."""
+        q = 1 + np.abs(self.zeta) ** 2
+        result = 0 * q if steps else np.log(q)
+        for partition in _partitions(steps):
+            if partition and max(map(len, partition)) <= 2:
+                inner = (2 * np.real(np.conj(part[0]) * (*part, self.zeta)[1]) / q for part in partition)
+                result = result + math.prod(range(-1, -len(partition), -1)) * math.prod(inner)
+        return result / 2
 
 
 def _partitions(items: Sequence[Any]) -> Iterator[list[list[Any]]]:

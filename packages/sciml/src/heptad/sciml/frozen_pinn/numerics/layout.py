@@ -1,5 +1,6 @@
 """What is frozen before a solve: the settings, and for each block of time the neurons and the points."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,8 @@ from heptad.shared import InputError
 from ..statement.equations import Condition, Equations
 from ..statement.expressions import Expression, Floats, Jet, T, Values, coordinates, evaluate
 from ..statement.shapes import Ball, Domain
+from ..statement.survey import sampled
+from .failures import Unresolved
 from .features import Activations, Features
 from .nodes import Nodes, boundary_nodes, interior_nodes, random_nodes, toward_extremes
 from .sampling import Draw, draw_features
@@ -83,7 +86,9 @@ def lay_out(
     spacing: Spacing | None,
 ) -> Layout:
     domain, d = equations.domain, equations.domain.dimension
-    features = draw_features(settings.sampler, Draw(domain, settings.width, settings.scale, rng, guide, spacing))
+    features = draw_features(
+        settings.sampler, Draw(domain, settings.width, settings.scale, rng, guide, spacing, equations.spots)
+    )
     n = round(settings.points * settings.width)
     groups = dict.fromkeys(condition.sides for condition in equations.conditions)
 
@@ -92,12 +97,16 @@ def lay_out(
         if spacing:
             nodes = spacing.fresh_nodes(2 * settings.width, rng) if fresh else spacing.nodes(inside)
         else:
-            nodes = (random_nodes if fresh else interior_nodes)(domain, spare * inside, rng)
+            nodes = (random_nodes if fresh else interior_nodes)(domain, spare * inside, rng, equations.spots)
         edges = {sides: boundary_nodes(domain, sides, spare * on_edge, rng, fresh=fresh) for sides in groups}
         thin = partial(toward_extremes, centre=domain.centre, directions=features.weights, share=1 / spare, rng=rng)
         return Points(thin(nodes), {sides: thin(edge) for sides, edge in edges.items()})
 
     collocation, fresh = place(n, min(n // 2, round(6 * d * n ** (1 - 1 / d))), False), place(1500, 800, True)
+    for peak in equations.peaks:
+        seen = np.abs(sampled(peak.function, collocation.interior.points, np.array([peak.time])) - peak.usual)
+        if (seen > 0.05 * peak.height).sum() < 3:
+            raise Unresolved(math.nan)
     return Layout(domain, span, features, collocation, fresh, spacing)
 
 

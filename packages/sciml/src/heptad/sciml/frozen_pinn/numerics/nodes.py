@@ -33,18 +33,24 @@ def gauss(n: int) -> tuple[Floats, Floats]:
     return (points + 1) / 2, weights / 2
 
 
-def interior_nodes(domain: Domain, n: int, rng: np.random.Generator) -> Nodes:
-    """Return about n collocation points."""
+def interior_nodes(domain: Domain, n: int, rng: np.random.Generator, spots: Sequence[Box] = ()) -> Nodes:
+    """Return about n collocation points. In the plane, some `spots` get points of their own."""
     if domain.dimension == 2:
-        return _slabs(domain, n)
+        return _slabs(domain, n, spots)
     if domain.dimension == 3 and isinstance(domain.outer, Box) and not domain.holes:
         unit, weights = _product_rule(n, 3)
         return Nodes(domain.outer.low + 2 * domain.half * unit, weights)
     return random_nodes(domain, n, rng)
 
 
-def random_nodes(domain: Domain, n: int, rng: np.random.Generator) -> Nodes:
-    return Nodes(domain.sample(n, rng), np.full(n, 1 / n))
+def random_nodes(domain: Domain, n: int, rng: np.random.Generator, spots: Sequence[Box] = ()) -> Nodes:
+    """Return n uniform points, and more in each spot."""
+    extra = np.vstack([np.zeros((0, domain.dimension)), *(spot.sample(n // 6, rng) for spot in spots)])
+    points = np.vstack([domain.sample(n, rng), extra[domain.depth(extra) > 0]])
+    density = np.full(len(points), float(n))
+    for spot in spots:
+        density += (spot.depth(points) > 0) * (n // 6) * np.prod(2 * domain.half / (spot.high - spot.low))
+    return Nodes(points, 1 / density / (1 / density).sum())
 
 
 def boundary_nodes(domain: Domain, sides: Sequence[int], n: int, rng: np.random.Generator, *, fresh: bool) -> Nodes:
@@ -104,11 +110,14 @@ def _product_rule(n: int, dimension: int) -> tuple[Floats, Floats]:
     return points, weights.prod(axis=1)
 
 
-def _slabs(domain: Domain, n: int) -> Nodes:
+def _slabs(domain: Domain, n: int, spots: Sequence[Box]) -> Nodes:
     """Cut the plane at each corner and at each end of a disc. Take Gauss points across the slabs, then up each line."""
     shapes = (domain.outer, *domain.holes)
     ends = [x for shape in shapes for x in (shape.low[0], shape.high[0])]
     ends += [x for s in shapes if isinstance(s, Polygon) for x in s.vertices[np.abs(s.turns) > 0.2, 0]]
+    # Two boxes about each spot take the points from its size up toward the domain's.
+    boxes = [Box(s.low - k * (s.high - s.low), s.high + k * (s.high - s.low)) for s in spots for k in (0, 1)]
+    ends += [x for box in boxes for x in np.clip([box.low[0], box.high[0]], domain.outer.low[0], domain.outer.high[0])]
     cuts = np.unique(ends)
     cuts = cuts[np.append(True, np.diff(cuts) > 1e-9 * domain.half[0])]
     density = math.sqrt(n)
@@ -121,7 +130,9 @@ def _slabs(domain: Domain, n: int) -> Nodes:
                 unit, across = (1 - np.cos(np.pi * unit)) / 2, across * np.pi / 2 * np.sin(np.pi * unit)
             for x, width in zip(start + (end - start) * unit, (end - start) * across, strict=True):
                 heights = np.sort(np.concatenate([_crossings(shape, x) for shape in shapes]))
-                for low, high in heights.reshape(-1, 2):
+                more = [y for box in boxes if box.low[0] < x < box.high[0] for y in (box.low[1], box.high[1])]
+                pieces = [np.unique(np.clip([a, b, *more], a, b)) for a, b in heights.reshape(-1, 2)]
+                for low, high in (pair for piece in pieces for pair in pairwise(piece)):
                     unit_y, up = _rule((high - low) / domain.half[1] / 2, density)
                     points.append(np.column_stack([np.full(len(up), x), low + (high - low) * unit_y]))
                     weights.append(width * (high - low) * up)

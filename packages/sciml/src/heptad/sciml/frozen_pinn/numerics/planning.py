@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from ..statement.equations import Equations
-from ..statement.expressions import Floats
+from ..statement.expressions import Floats, T, leaves
+from ..statement.survey import sampled
 from .blocks import Block, block_of, on_grid
 from .layout import Layout, Settings
 from .runs import Run
@@ -35,11 +36,8 @@ def plan_blocks(
     each = math.ceil((MOMENTS - 1) / count)
     times = np.linspace(*equations.time, each * count + 1)
     x, rates = _seen(equations, pilot.layouts, pilot.blocks, times)
-    # A kink or a jump in the initial values is sharper than any solve shows it.
-    fine, first = _at_first(equations, at_first)
-    both = np.union1d(x, fine[first > np.interp(fine, x, rates.max(axis=1))])
-    x, rates = both, np.column_stack([np.interp(both, x, rate) for rate in rates.T])
-    rates[:, 0] = np.interp(x, fine, first)
+    # A kink or a jump in the data is sharper than any solve shows it.
+    x, rates = _with_data(equations, x, rates, times, at_first)
     cuts = list(range(0, len(times), each))
     if not settings.blocks:
         cuts, worst = [0], np.trapezoid(rates, x, axis=0).max()
@@ -54,21 +52,35 @@ def spacing_at(
     equations: Equations, settings: Settings, layouts: Sequence[Layout], blocks: Sequence[Block], t: float
 ) -> Spacing:
     """Return the spacing that suits a solution at one moment."""
-    return _spacing(*_seen(equations, layouts, blocks, np.array([t])), settings)
+    times = np.array([t])
+    return _spacing(*_with_data(equations, *_seen(equations, layouts, blocks, times), times, None), settings)
 
 
-def first_spacing(equations: Equations, settings: Settings, at_first: Fields) -> Spacing:
-    """Return the spacing that suits the initial values."""
-    x, rates = _at_first(equations, at_first)
-    return _spacing(x, rates[:, None], settings)
+def first_spacing(equations: Equations, settings: Settings, at_first: Fields | None) -> Spacing:
+    """Return the spacing that suits the data alone."""
+    x, times = (
+        np.linspace(equations.domain.outer.low[0], equations.domain.outer.high[0], KNOTS),
+        np.interp(np.arange(9), [0, 8], equations.time or (0, 0)),
+    )
+    return _spacing(*_with_data(equations, x, np.full((len(x), len(times)), 2 / np.ptp(x)), times, at_first), settings)
 
 
-def _at_first(equations: Equations, at_first: Fields) -> tuple[Floats, Floats]:
-    (low,), (high,) = equations.domain.outer.low, equations.domain.outer.high
-    x = np.linspace(low, high, 4 * KNOTS)
-    # They need not be defined at the very ends.
-    values = at_first(np.clip(x, low + 1e-9 * (high - low), high - 1e-9 * (high - low))[:, None])
-    return x, _steepness(equations, x, blurred(values, 2.0, bool(equations.periodic)))[:, 0]
+def _with_data(
+    equations: Equations, x: Floats, rates: Floats, times: Floats, at_first: Fields | None
+) -> tuple[Floats, Floats]:
+    """Raise a steepness (n, m) to that of the sources and coefficients, and at the first time to that of the start."""
+    fine, periodic = np.linspace(x[0], x[-1], 4 * KNOTS), bool(equations.periodic)
+    # The data need not be defined at the very ends.
+    points = np.clip(fine, x[0] + 1e-9 * np.ptp(x), x[-1] - 1e-9 * np.ptp(x))[:, None]
+    needed = np.zeros((len(fine), len(times)))
+    for function in equations.in_space:
+        values = sampled(function, points, times if T in leaves(function) else times[:1])
+        needed = np.maximum(needed, steepness(fine, blurred(values[None], 2.0, periodic)[0], periodic))
+    if at_first:
+        needed[:, :1] = np.maximum(needed[:, :1], _steepness(equations, fine, blurred(at_first(points), 2.0, periodic)))
+    both = np.union1d(x, fine[needed.max(axis=1) > np.interp(fine, x, rates.max(axis=1))])
+    pairs = zip(rates.T, needed.T, strict=True)
+    return both, np.column_stack([np.maximum(np.interp(both, x, a), np.interp(both, fine, b)) for a, b in pairs])
 
 
 def _seen(

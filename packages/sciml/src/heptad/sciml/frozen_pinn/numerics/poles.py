@@ -1,17 +1,22 @@
 """Where a solution in the plane is likely to be singular, and random neurons for those places."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..statement.expressions import Floats
-from ..statement.shapes import Ball, Domain, Polygon, Shape
+from ..statement.shapes import Ball, Box, Domain, Polygon, Shape
 from .features import Pole
 
 MOST_CORNERS = 16
 
 
-def draw_poles(domain: Domain, count: int, rng: np.random.Generator) -> tuple[Pole, ...]:
-    """Share about `count` neurons among the holes and the outer corners. A hole or an inward corner gets more."""
+def draw_poles(domain: Domain, spots: Sequence[Box], count: int, rng: np.random.Generator) -> tuple[Pole, ...]:
+    """Share about `count` neurons among the holes, the spots and the outer corners, of which the outward get fewest."""
     places = [(*_hole(hole, domain, rng), 3) for hole in domain.holes] + _corners(domain)
+    for spot in spots:
+        radius = float((spot.high - spot.low).mean()) / 3
+        places.append((complex(*(spot.low + spot.high) / 2), 1 / radius, 1, 0.0, 0.5, 12))
     poles = []
     for position, turn, phase, power, reach, share in places:
         n = count * share // sum(place[-1] for place in places)

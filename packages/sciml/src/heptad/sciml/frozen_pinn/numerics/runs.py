@@ -1,4 +1,4 @@
-"""How one solve ends."""
+"""The result of one solve."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,14 +17,3 @@ class Run:
     blocks: tuple[Block, ...]
     residual: float
     sizes: Mapping[Jet, float]
-
-
-class Diverged(Exception):
-    """The coefficients left all bounds at `time`. It is NaN where a steady problem's iteration did not settle."""
-
-    def __init__(self, time: float) -> None:
-        self.time = time
-
-
-class Unresolved(Diverged):
-    """The solution is bounded, but too fine for the neurons, and following its noise takes many steps."""

@@ -1,14 +1,14 @@
 """Drawing the neurons. Each sampler works on the domain scaled to [−1, 1] along every axis."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from ..statement.expressions import Floats
-from ..statement.shapes import Domain, Polygon, directions
+from ..statement.shapes import Box, Domain, Polygon, directions
 from .features import Features
 from .poles import draw_poles
 from .spacing import Spacing
@@ -28,6 +28,7 @@ class Draw:
     rng: np.random.Generator
     guide: Callable[[Floats], Floats] | None = None
     spacing: Spacing | None = None
+    spots: Sequence[Box] = ()
 
     def points(self, n: int) -> Floats:
         """Return random points of the scaled domain, at the resampled density if there is one."""
@@ -46,7 +47,7 @@ class Draw:
 def draw_features(sampler: str, draw: Draw) -> Features:
     """Return the neurons, and the constant 1 as one more that is saturated everywhere."""
     domain = draw.domain
-    poles = draw_poles(domain, 2 * draw.width // 5, draw.rng) if sampler == "conformal" else ()
+    poles = draw_poles(domain, draw.spots, 2 * draw.width // 5, draw.rng) if sampler == "conformal" else ()
     weights, biases = SAMPLERS[sampler](replace(draw, width=draw.width - sum(len(pole.biases) for pole in poles)))
     return Features(domain.centre, np.vstack([weights / domain.half, 0 * domain.half]), np.append(biases, 40.0), poles)
 

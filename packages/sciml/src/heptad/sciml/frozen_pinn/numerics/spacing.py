@@ -45,10 +45,6 @@ class Spacing:
         return Nodes(self.at((np.arange(n) + rng.random(n)) / n)[:, None], lengths / lengths.sum())
 
 
-def even_spacing(low: float, high: float) -> Spacing:
-    return Spacing(np.linspace(low, high, KNOTS))
-
-
 def steepness(x: Floats, values: Floats, periodic: bool) -> Floats:
     """Return 1/ℓ for each column of `values` (n, m), where ℓ(x) is the distance over which it changes.
 

@@ -11,14 +11,14 @@ from scipy import linalg
 from ..statement.equations import Equations
 from ..statement.expressions import ZERO, Expression, Floats, Jet, evaluate
 from .blocks import Block, on_grid
+from .failures import Diverged
 from .features import Activations
 from .histories import Panels
 from .layout import Layout, Settings, Trace, columns, finite, lay_out
 from .nodes import Nodes
-from .planning import spacing_at
+from .planning import first_spacing, spacing_at
 from .residual import driven_sizes, field_sizes, field_values, mean_square, squared_residual
-from .runs import Diverged, Run
-from .spacing import even_spacing
+from .runs import Run
 
 MOST_STEPS = 40
 # A smooth residual does more harm than one at the highest wavenumber, so the interior counts for more.
@@ -66,7 +66,7 @@ def settle(
             return on_grid(pilot.blocks, x, _NOW)[..., 0].T
         return np.hstack([finite(equations.initial.get(Jet(u), ZERO), columns(x), domain, "initial") for u in fields])
 
-    spacing = even_spacing(domain.outer.low[0], domain.outer.high[0]) if domain.dimension == 1 else None
+    spacing = first_spacing(equations, settings, None) if domain.dimension == 1 else None
     if pilot and frozen:
         layout = pilot.layouts[0]
     else:
@@ -90,10 +90,14 @@ def settle(
     norms = {part: math.sqrt(mean_square(values[:, [k]], fresh)) for k, part in enumerate(by_field)}
     sizes = field_sizes(equations, driven_sizes(equations, layout, _NOW, by_field, norms))
     square = squared_residual(equations, layout, _NOW, by_field, sizes)
+    imbalance = 0.0
     for rows in (*inside, *edges):
         known = rows.values(fields, weights)
         slopes = {jet: evaluate(a, known) * sizes[Jet(jet.field)] for jet, a in rows.slopes.items()}
-        square += float(rows.mean(layout, slopes) @ evaluate(rows.expression, known)[:, 0]) ** 2
+        imbalance += float(rows.mean(layout, slopes) @ evaluate(rows.expression, known)[:, 0]) ** 2
+    if imbalance > max(9 * square, 1e-10) and len(_gauge(equations, inside[0])):
+        raise Diverged(math.nan)
+    square += imbalance
     constant = Panels(np.arange(2.0), np.ones((1, 1, 1)))
     block = Block(layout.features, tuple(by_field.values()), (0,) * len(fields), constant)
     residual = math.sqrt(square) if square >= 0 else math.inf

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import linalg
 
 from ..statement.expressions import Floats
+from .failures import Diverged
 from .histories import Panels, compress
-from .runs import Diverged
 from .system import System
 
 INTEGRATORS = ("DOP853", "RK45", "LSODA", "BDF", "Radau")
@@ -44,14 +44,22 @@ def integrate(
     tolerance = max(tolerance / 1000, 1e-13) if explicit else tolerance
     atol = tolerance * sizes / np.sqrt(system.size)
     options: dict[str, Any] = {"rtol": max(tolerance / 10, 1e-13), "atol": atol}
-    options |= {"max_step": system.duration / 100} if system.equations.driven else {}
+    events = system.equations.events
+    breaks = np.unique([first, last, *switches, *(t for event in events for t in event[:2])])
+    breaks = breaks[(first <= breaks) & (breaks <= last)]
+    margin = max(1e-12 * system.duration, 4 * float(np.spacing(np.abs(breaks).max())))
     pieces, state = [], start
-    for early, late in pairwise([first, *switches[(first < switches) & (switches < last)], last]):
+    for early, late in pairwise(breaks):
+        if late - early < 2 * margin:
+            continue
+        if system.equations.driven:
+            quick = (step for begins, ends, step in events if begins <= early < ends)
+            options["max_step"] = min(quick, default=system.duration / 100)
         # The data are read just inside each piece, on their own side of a jump.
-        inside = early + 1e-12 * (late - early), late - 1e-12 * (late - early)
+        inside = early + margin, late - margin
 
-        if early in switches:
-            state = state + system.from_boundary(inside[0]) - system.from_boundary(2 * early - inside[0])
+        if np.isclose(switches, early, rtol=0, atol=2 * margin).any():
+            state = state + system.from_boundary(early + 3 * margin) - system.from_boundary(early - 3 * margin)
 
         def within(function: Callable[[float, Floats], Floats], inside: Any = inside) -> Callable[..., Floats]:
             return lambda s, y: function(min(max(first + s, inside[0]), inside[1]), y)

@@ -136,10 +136,15 @@ def _derivative(
 
 def _difference_quotient(given: Given, place: int) -> Given:
     """Return a fourth-order central difference in one argument."""
-    h = 1e-4 * given.spans[place]
+    function = given.coarse or given.function
 
-    def slope(*values: Any) -> Any:
-        f = [given.function(*values[:place], values[place] + k * h, *values[place + 1 :]) for k in (-2, -1, 1, 2)]
-        return (f[0] - f[3] + 8 * (f[2] - f[1])) / (12 * h)
+    def slope(share: float) -> Callable[..., Any]:
+        h = share * given.spans[place]
 
-    return replace(given, function=slope)
+        def quotient(*values: Any) -> Any:
+            f = [function(*values[:place], values[place] + k * h, *values[place + 1 :]) for k in (-2, -1, 1, 2)]
+            return (f[0] - f[3] + 8 * (f[2] - f[1])) / (12 * h)
+
+        return quotient
+
+    return replace(given, function=slope(1e-4 if given.coarse else 1e-6), coarse=slope(1e-4))

@@ -15,7 +15,7 @@ from .domain import check_keys, is_list, side_names
 from .equations import Condition, Equations
 from .expressions import Expression, Jet, T, Variable, add, coordinates, evaluate, jets, leaves, negate
 from .parser import Scope, parse_equation
-from .shapes import Box, Domain
+from .shapes import Ball, Box, Domain, directions
 
 _VALUES = {"dirichlet": 0, "neumann": 1}
 _SUPPORTS = ("clamped", "hinged", "free")
@@ -117,7 +117,7 @@ def check_conditions(equations: Equations) -> None:
     for side in range(straight, len(domain.sides)):
         least = 0 if first_order else need // 2
         require([side], least, (need + 1) // 2, f"since the problem is of order {need / parts:g} in space")
-    if not straight and need and not counts.any():
+    if not straight and need and not counts.any() and not _flow_stays_inside(equations):
         raise InputError("boundary: a condition is missing where the flow enters")
 
 
@@ -194,3 +194,14 @@ def _inflow(equations: Equations, side: int) -> Any:
         speeds.append(np.atleast_1d(evaluate(slope, values | {Jet(u): evaluate(equations.initial[Jet(u)], values)})))
     inward = speeds[1] if side % 2 else -speeds[1]
     return np.sign(inward) * (np.abs(inward) > 1e-9 * np.abs(speeds[0]).max())
+
+
+def _flow_stays_inside(equations: Equations) -> bool:
+    """Tell whether one linear equation of first order in a ball has no flow into it, as in a rigid rotation."""
+    ball, slopes = equations.domain.outer, equations.slopes[0]
+    if not (isinstance(ball, Ball) and equations.time and equations.linear and equations.orders == (1,)):
+        return False
+    normals = directions(500, len(ball.centre), np.random.default_rng(0))
+    values = coordinates(ball.centre + ball.radius * normals) | {T: np.linspace(*equations.time, 500)}
+    terms = np.array([evaluate(a, values) * normals[:, jet.axes[0]] for jet, a in slopes.items() if jet.axes])
+    return not equations.domain.holes and bool(terms.sum(axis=0).max() <= 1e-9 * np.abs(terms).max())

@@ -8,6 +8,7 @@ import numpy as np
 
 from heptad.shared import InputError
 
+from . import survey
 from .calculus import partial, slopes, steps
 from .expressions import (
     ZERO,
@@ -26,7 +27,7 @@ from .expressions import (
     power,
     substitute,
 )
-from .shapes import Domain
+from .shapes import Box, Domain
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,38 @@ class Equations:
     @property
     def expressions(self) -> list[Expression]:
         return [*self.right, *(condition.expression for condition in self.conditions)]
+
+    @cached_property
+    def in_space(self) -> list[Expression]:
+        """The sources and coefficients that vary in space."""
+        return [part for part in survey.known_parts(self.right) if leaves(part) != {T}]
+
+    @cached_property
+    def spots(self) -> list[Box]:
+        return survey.spots(self._snapshots(), self.domain) if self.domain.dimension == 2 and self._snapshots() else []
+
+    @cached_property
+    def peaks(self) -> list[survey.Peak]:
+        return (
+            survey.peaks(self._snapshots(), self.domain)
+            if self.domain.dimension in (2, 3) and self._snapshots()
+            else []
+        )
+
+    @cached_property
+    def events(self) -> list[tuple[float, float, float]]:
+        assert self.time is not None
+        points = self.domain.sample(12 if self.domain.dimension <= 3 else 2, np.random.default_rng(0))
+        points = np.vstack([points, *((spot.low + spot.high) / 2 for spot in self.spots)])
+        functions = [part for part in survey.known_parts(self.expressions) if T in leaves(part)]
+        return survey.events(functions, points, self.time, self.switches)
+
+    def _snapshots(self) -> list[tuple[Expression, float]]:
+        """Return the initial values, and what varies in space at some times."""
+        start, end = self.time or (0.0, 0.0)
+        times = start + (end - start) * np.array([0.5, 0.03, 0.27, 0.73, 0.97])
+        initial = [(part, start) for part in survey.known_parts(self.initial.values()) if self.time]
+        return initial + [(part, t) for part in self.in_space for t in times[: None if T in leaves(part) else 1]]
 
     @cached_property
     def switches(self) -> Floats:

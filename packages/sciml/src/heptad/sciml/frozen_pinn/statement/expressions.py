@@ -50,6 +50,7 @@ class Given:
     arguments: tuple[Variable, ...]
     spans: tuple[float, ...]
     is_complex: bool = False
+    coarse: Callable[..., Any] | None = None  # of a difference quotient: one with less rounding, to differentiate again
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ MOST_CHARACTERS, MOST_NODES, MOST_DEPTH, MOST_ORDER = 20_000, 200_000, 60, 8
 NAME = re.compile(r"[^\W\d]\w*")
 NORMAL = -2
 
-_CONSTANTS = {"pi": Number(math.pi), "π": Number(math.pi), "e": Number(math.e), "i": Number(1j), "I": Number(1j)}
+_CONSTANTS = {"pi": Number(math.pi), "π": Number(math.pi), "e": Number(math.e), "i": Number(1j)}
 _SPELLINGS = {"ln": "log", "lap": "laplacian", "Abs": "abs", "re": "real", "im": "imag"} | {
     f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
 }
@@ -54,6 +54,7 @@ class Scope:
     fields: Sequence[str] = ()
     vector: str | None = None
     on_boundary: bool = False
+    too_abrupt: Callable[[Expression, int], bool] = lambda expression, axis: False
 
     def directions(self, suffix: str, component: int | None = None) -> list[int] | None:
         """Return the axes that a suffix such as `xxt` or `x1_x2` spells, or None."""
@@ -69,6 +70,10 @@ class Scope:
                     end = k + len(name)
                     readings.setdefault(end + (suffix[end : end + 1] == "_"), [*readings[k], axis])
         return readings.get(len(suffix)) or None
+
+
+def names_in(text: str) -> set[str]:
+    return {token for token in _TOKEN.findall(text) if NAME.fullmatch(token)}
 
 
 def parse(source: object, scope: Scope, place: str) -> Expression:
@@ -224,7 +229,11 @@ class _Reader:
             raise self.error(f"{name!r} takes {ARGUMENTS.get(name, 1)} argument(s), not {len(arguments)}", at)
         if name == "laplacian":
             dimension = len(self.scope.coordinates)
-            return self.smooth(arguments[0], range(dimension), at, lambda a: calculus.laplacian(a, dimension))
+            for axis in range(dimension):
+                self.require_smooth(arguments[0], axis, at)
+                if dimension <= 3:
+                    self.require_smooth(calculus.total(arguments[0], axis), axis, at)
+            return self.checked(calculus.laplacian(arguments[0], dimension), at)
         return self.apply(name, at, *arguments)
 
     def over_components(self, name: str, at: int) -> Expression:
@@ -268,7 +277,7 @@ class _Reader:
             raise self.error(f"{name!r} is a vector; write {name}1, {name}2, … or put it in sum() or mean()", at)
         if name in FUNCTIONS:
             raise self.error(f"{name!r} needs its argument in brackets", at)
-        known = [*scope.fields, *scope.coordinates, *scope.names, "pi"]
+        known = [*scope.fields, *scope.coordinates, *scope.names, "pi", *"i" * (name == "I")]
         raise self.error(f"unknown name {name[:40]!r}{suggestion(name, known) or '; define it in [parameters]'}", at)
 
     def differentiate(self, result: Expression, axes: list[int], at: int) -> Expression:
@@ -278,17 +287,18 @@ class _Reader:
             if axis == TIME and not self.scope.evolves:
                 raise self.error("a derivative in t needs time = [start, end]", at)
             if axis != NORMAL:
-                result = self.smooth(result, [axis], at, lambda a, axis=axis: calculus.total(a, axis))
+                self.require_smooth(result, axis, at)
+                result = self.checked(calculus.total(result, axis), at)
             elif isinstance(result, Jet):
                 result = replace(result, normals=result.normals + 1)
             else:
                 raise self.error("only an unknown has a normal derivative", at)
         return result
 
-    def smooth(self, a: Expression, axes: Sequence[int], at: int, operation: Callable[..., Expression]) -> Expression:
-        if any(calculus.jumps(a, axis) for axis in axes):
-            raise self.error("the derivative of a jump is not supported; smooth the jump, as with tanh", at)
-        return self.checked(operation(a), at)
+    def require_smooth(self, a: Expression, axis: int, at: int) -> None:
+        if calculus.jumps(a, axis) or (axis != TIME and self.scope.too_abrupt(a, axis)):
+            remedy = "spread it over a thousandth of the domain or more, as with tanh"
+            raise self.error(f"the derivative of a jump is not supported; {remedy}", at)
 
 
 def suggestion(name: str, known: Sequence[str]) -> str:
