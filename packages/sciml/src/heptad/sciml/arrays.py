@@ -142,7 +142,7 @@ def _matlab(content: bytes) -> dict[str, Entry]:
         else:
             yield name, Entry(value.shape, lambda: value)
 
-    entries = {}
+    entries: dict[str, Entry] = {}
     for name, shape, kind in whosmat(io.BytesIO(content)):
         if kind == "struct" and math.prod(shape) == 1:
             entries.update(fields(name, read(name)))
@@ -173,7 +173,7 @@ def _hdf5(content: bytes) -> dict[str, Entry]:
         # MATLAB stores columns first, so HDF5 sees its axes in reverse.
         return array.T if matlab else array
 
-    entries = {}
+    entries: dict[str, Entry] = {}
 
     def visit(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset) and item.shape is not None and not name.startswith("#"):
