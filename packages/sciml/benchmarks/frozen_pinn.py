@@ -1,13 +1,9 @@
-"""Frozen-PINN beside its peers: `make bench M=frozen_pinn`, about 25 minutes on two cores.
+"""Frozen-PINN beside its peers: `make bench M=frozen_pinn`, about 25 minutes on one core.
 
 Finished rows are kept in build/bench/frozen_pinn.json, and a second run goes on from there.
 ARGS="cases fitting" runs only those parts, and ARGS="--fresh" forgets the chosen parts' rows first.
 """
 
-import argparse
-import json
-import os
-import platform
 import subprocess
 import sys
 import tempfile
@@ -18,16 +14,13 @@ from pathlib import Path
 
 import numpy as np
 from frozen_pinn_peers import differences, fourier, pinn
-from frozen_pinn_peers.references import DATA, FILES, reference
+from frozen_pinn_peers.references import FILES, reference
 from frozen_pinn_peers.tables import print_tables
+from resumable import run_parts
 
 from heptad.sciml.frozen_pinn import Problem, example_path, fit, read_problem, solve
 from heptad.sciml.frozen_pinn.examples import EXAMPLES
 from heptad.shared import ComputationError
-from heptad.shared.files import atomic_write
-
-RESULTS = Path("build/bench/frozen_pinn.json")
-results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
 
 
 def example(name, **keys):
@@ -188,33 +181,6 @@ def scaling():
         yield f"the whole command, {name}", partial(command, name)
 
 
-def main():
-    parts = {part.__name__: part for part in (cases, peers, fitting, promises, paper, scaling)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", help=", ".join(parts))
-    parser.add_argument("--fresh", action="store_true")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(parts):
-        parser.error(f"there is no part {unknown.pop()!r}")
-    if not (DATA / "raissi").is_dir():
-        sys.exit("HEPTAD_DATA names no folder with pde/raissi; see docs/data.md")
-    chosen = [name for name in parts if name in (arguments.parts or parts)]
-    results["machine"] = {
-        "threads": os.cpu_count(),
-        "platform": platform.machine(),
-        "python": platform.python_version(),
-    }
-    for name in chosen if arguments.fresh else ():
-        results.pop(name, None)
-    for name in chosen:
-        for key, run in parts[name]():
-            if key not in results.setdefault(name, {}):
-                print(f"{name}: {key}", file=sys.stderr, flush=True)
-                results[name][key] = run()
-                with atomic_write(RESULTS) as stream:
-                    stream.write(json.dumps(results, indent=1, ensure_ascii=False).encode())
-    print_tables(results)
-
-
 if __name__ == "__main__":
-    main()
+    parts = (cases, peers, fitting, promises, paper, scaling)
+    print_tables(run_parts("frozen_pinn", __doc__, parts, needs_data=parts[:-1]))

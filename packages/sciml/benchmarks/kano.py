@@ -4,10 +4,8 @@ Finished rows are kept in build/bench/kano.json, and a second run goes on from t
 ARGS="operators noise" runs only those parts, and ARGS="--fresh" forgets the chosen parts' rows first.
 """
 
-import argparse
 import json
 import os
-import platform
 import subprocess
 import sys
 import tempfile
@@ -20,15 +18,13 @@ import torch
 from kano_peers import fno
 from kano_peers.plain import dense, library, relative_error
 from kano_peers.tables import print_tables
+from resumable import run_parts
 from scipy.io import loadmat
-from threadpoolctl import threadpool_limits
 
 from heptad.sciml import kano
 from heptad.sciml.kano import synthetic
-from heptad.shared.files import atomic_write
 
 DATA = Path(os.environ.get("HEPTAD_DATA", "")) / "pde"
-RESULTS = Path("build/bench/kano.json")
 SEED = 100
 X, PERIOD = synthetic.points(), [(-np.pi, 2 * np.pi)]
 TERMS = {
@@ -276,32 +272,7 @@ def scale():
         yield f"{count} {size}", partial(run, count, size)
 
 
-def main():
-    parts = {part.__name__: part for part in (operators, noise, quantum, files, general, scale)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", help=", ".join(parts))
-    parser.add_argument("--fresh", action="store_true")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(parts):
-        parser.error(f"there is no part {unknown.pop()!r}")
-    chosen = [name for name in parts if name in (arguments.parts or parts)]
-    if {"files", "general"} & set(chosen) and not (DATA / "operators/darcy.npz").exists():
-        sys.exit("HEPTAD_DATA names no folder with pde/operators/darcy.npz; see docs/data.md")
-    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-    for name in chosen if arguments.fresh else ():
-        results.pop(name, None)
-    results["machine"] = {"threads": 1, "platform": platform.machine(), "python": platform.python_version()}
-    torch.set_num_threads(1)
-    threadpool_limits(1)
-    for name in chosen:
-        for key, run in parts[name]():
-            if key not in results.setdefault(name, {}):
-                print(f"{name}: {key}", file=sys.stderr, flush=True)
-                results[name][key] = run()
-                with atomic_write(RESULTS) as stream:
-                    stream.write(json.dumps(results, indent=1, ensure_ascii=False).encode())
-    print_tables(results)
-
-
 if __name__ == "__main__":
-    main()
+    torch.set_num_threads(1)
+    parts = (operators, noise, quantum, files, general, scale)
+    print_tables(run_parts("kano", __doc__, parts, needs_data=(files, general)))
