@@ -177,13 +177,14 @@ def test_terms_that_the_data_cannot_tell_apart_are_named():
     assert "the data cannot tell f from f_xx" in fit_trajectories(x, t, heat(x, t, [1])).notes
 
 
-def test_a_noisy_trajectory_is_fitted_in_the_weak_form(terms):
+@pytest.mark.parametrize("periodic", [True, False])
+def test_a_noisy_trajectory_is_cleaned_or_else_fitted_in_the_weak_form(terms, periodic):
     rng, x, t, k = np.random.default_rng(0), synthetic.points(128), np.linspace(0, 1, 41), np.arange(1, 5)
     c = rng.normal(size=(2, 1, 4)) + 1j * rng.normal(size=(2, 1, 4))
     u = ((c * np.exp((-2j * k - 0.1 * k**2) * t[:, None])) @ np.exp(1j * np.outer(k, x))).real
-    model = fit_trajectories(x, t, u + 0.005 * u.std() * rng.normal(size=u.shape))
+    model = fit_trajectories(x, t, u + 0.005 * u.std() * rng.normal(size=u.shape), periodic=periodic)
     assert terms(model) == pytest.approx({"f_x": -2, "f_xx": 0.1}, rel=0.01)
-    assert "smoothed" in model.notes[-1]
+    assert any("smoothed" in note for note in model.notes) != periodic
 
 
 def test_an_interrupted_search_keeps_what_it_has(g3, monkeypatch):

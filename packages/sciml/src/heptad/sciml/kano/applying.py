@@ -1,10 +1,12 @@
 """Applying a saved model to the functions in a file."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from heptad.shared import InputError
 
-from .grid import Array, even_axis
+from .grid import Array, Axis, even_axis
 from .hamiltonian import Hamiltonian
 from .model import Operator, beyond
 from .pairs import norms, numbers, sizes
@@ -26,8 +28,13 @@ def apply_to_file(
     elif time is None:
         raise InputError("the model is a Hamiltonian, so say with --time how long it acts for")
     else:
-        expected = model._axis.resized(inputs.shape[-1])
-        if x and np.abs(even_axis(x[0], "x").points - expected.points).max() > 0.01 * abs(expected.step):
+        own = model._axis
+        expected = own.resized(inputs.shape[-1])
+        # The states may repeat their end point where the model's did not, or the other way round.
+        other = replace(own, repeated=not own.repeated, size=own.size + (-1 if own.repeated else 1))
+        if x and _spans(x[0], other.resized(inputs.shape[-1])):
+            model = replace(model, _axis=other)
+        elif x and not _spans(x[0], expected):
             raise InputError(
                 f"x runs from {x[0][0]:.6g} to {x[0][-1]:.6g}, but the Hamiltonian asks for these states "
                 f"from {expected.points[0]:.6g} to {expected.points[-1]:.6g}"
@@ -46,3 +53,7 @@ def apply_to_file(
         raise InputError(f"the true outputs have shape {truth.shape}, and the inputs {arrays['outputs'].shape}")
     ours, theirs = (array.reshape(-1, np.prod(inputs.shape[-dims:])) for array in (outputs, truth.transpose(order)))
     return arrays, float(np.mean(norms(ours - theirs) / sizes(theirs))) if theirs.any() else None
+
+
+def _spans(x: Array, axis: Axis) -> bool:
+    return bool(np.abs(even_axis(x, "x").points - axis.points).max() <= 0.01 * abs(axis.step))

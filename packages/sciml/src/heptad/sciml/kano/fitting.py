@@ -14,6 +14,7 @@ from .grid import Array
 from .growth import fit_published, grow, train
 from .layer import Layer
 from .model import Operator, Training, end_notes, reach
+from .noise import noise_power, without_noisy_wavenumbers
 from .pairs import (
     CHUNK,
     Coordinates,
@@ -25,7 +26,9 @@ from .pairs import (
     held_out,
     numbers,
     precision,
+    rate_error,
     rates,
+    unevenness,
 )
 from .sparse import MOST_TERMS, holds, independence
 from .splines import INTERVALS
@@ -58,9 +61,8 @@ def fit(
     the samples is never fitted. `periodic` is found from the data unless given. The fit draws no random numbers.
     With `training`, stacked layers are trained by gradients instead, and there is no formula.
     """
-    return _learn(
-        split_pairs(x, inputs, outputs, periodic, validation), preset, training, precision(inputs, outputs), progress
-    )
+    split = split_pairs(x, inputs, outputs, periodic, validation)
+    return _learn(split, preset, training, max(precision(inputs, outputs), unevenness(x)), progress)
 
 
 def fit_trajectories(
@@ -78,7 +80,14 @@ def fit_trajectories(
 
     The last `validation` share of the times is never fitted. The other arguments are those of `fit`.
     """
-    return _learn(split_trajectories(x, t, u, periodic, validation), preset, training, precision(u), progress)
+    split = split_trajectories(x, t, u, periodic, validation)
+    operator = _learn(split, preset, training, max(precision(u), unevenness(x)), progress)
+    times, values = check_times(t), numbers(u, "u")
+    doubt = rate_error(times, values.reshape(-1, len(times), *split[0].grid.shape))
+    if doubt > max(CLEAN, 10 * operator.validation_error):
+        remark = f"the times are far apart: u_t is uncertain by about {doubt:.1g}, which the errors do not include"
+        return replace(operator, notes=(*operator.notes, remark))
+    return operator
 
 
 def split_pairs(x: Coordinates, inputs: ArrayLike, outputs: ArrayLike, periodic: bool | None, share: float) -> Split:
@@ -106,6 +115,12 @@ def split_trajectories(x: Coordinates, t: ArrayLike, u: ArrayLike, periodic: boo
     splits = []
     for grid in grids_for(axes, values, periodic):
         states, changes = (np.swapaxes(array, 0, 1) for array in rates(times, values))
+        # Derivatives of noise would bias the terms. In u_t it does no harm, and is left as it is.
+        for axis, dim in zip(grid.axes, grid.dims, strict=True):
+            if not axis.joint:
+                period = states.take(np.arange(axis.count), dim)
+                if (noise := noise_power(period, dim)) > (1e-9 * np.abs(period).max()) ** 2:
+                    states = without_noisy_wavenumbers(period, dim, noise).take(np.arange(axis.size), dim, mode="wrap")
         cut = (len(states) - held_out(len(states), share, "times")) * len(values)
         states, changes = states.reshape(-1, *grid.shape), changes.reshape(-1, *grid.shape)
         if not changes[:cut].any():
@@ -161,7 +176,9 @@ def _fit(training: Pairs, validation: Pairs, preset: Preset, rounding: float, pr
     progress(0.9, "looking for a formula")
     found = extract(layer, scales[0], weighed[0], rounding)
     accepted, closed = _holds(found, layer, scales, weighed[1], rounding), predict(found.formula, validation)
-    if min(error, validation.error(closed)) > CLEAN and not (accepted and _white(weighed[1], closed)):
+    noisy = min(error, validation.error(closed)) > CLEAN and not (accepted and _white(weighed[1], closed))
+    # The weak form also looks away from open ends, where derivatives are the least exact.
+    if noisy or (not accepted and any(axis.joint for axis in training.grid.axes)):
         longest = len(found.formula.products) if accepted else MOST_TERMS
         for width in BLURS[:1] if accepted else BLURS:
             if weak := _weak(layer, (training, validation), width, longest, rounding):
@@ -195,6 +212,11 @@ def _weak(layer: Layer, split: Split, width: float, longest: int, rounding: floa
 def _holds(found: Extraction, layer: Layer, scales: tuple[float, float], pairs: Pairs, rounding: float) -> bool:
     closed = predict(found.formula, pairs)
     ours, theirs = (pairs.observe(values - pairs.outputs) for values in (closed, _outputs(layer, scales, pairs)))
+    if rounding > 1e-9:
+        # Derivatives amplify the rounding of the inputs, which is some 30 times below `rounding`.
+        jitter = np.sin(np.arange(pairs.inputs.size) ** 2.0).reshape(pairs.inputs.shape)
+        moved = predict(found.formula, replace(pairs, inputs=pairs.inputs * (1 + rounding / 20 * jitter))) - closed
+        rounding = max(rounding, 0.3 * float(np.sqrt(np.mean(np.abs(pairs.observe(moved)) ** 2))))
     return is_short(found.formula.products) and pairs.error(closed) < 0.9 and holds(ours, theirs, rounding)
 
 

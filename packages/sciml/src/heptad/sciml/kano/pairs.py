@@ -167,6 +167,14 @@ def axes_of(x: Coordinates) -> tuple[Axis, ...]:
     return (even_axis(np.asarray(x), "x"),)
 
 
+def unevenness(x: Coordinates) -> float:
+    """The share of the output below which a term may be an effect of rounded coordinates."""
+    axes = axes_of(x)
+    given = np.reshape(x, (1, -1)) if len(axes) == 1 else x  # type: ignore[arg-type]
+    pairs = zip(axes, given, strict=True)  # type: ignore[arg-type]
+    return max(10 * float(np.abs(np.ravel(points) - a.points).max()) / abs(a.step * a.size) for a, points in pairs)
+
+
 def check_shape(array: Array, name: str, axes: Sequence[Axis], leading: Sequence[str]) -> None:
     shape = tuple(axis.size for axis in axes)
     if array.shape[len(leading) :] != shape:
@@ -204,11 +212,24 @@ def check_times(t: ArrayLike) -> Array:
     return times
 
 
-def rates(t: Array, u: Array) -> tuple[Array, Array]:
+def rate_error(t: Array, u: Array) -> float:
+    """How far u_t moves, relatively, when its stencil loses two points."""
+    if (reach := _reach(t)) == 1:
+        return 0.0
+    u = u[:: max(len(u) // 8, 1)]
+    full, lower = rates(t, u)[1], rates(t, u, reach - 1)[1][:, 1:-1]
+    return float(norms((full - lower)[None])[0] / (norms(full[None])[0] or 1.0))
+
+
+def _reach(t: Array) -> int:
+    return min(STENCIL // 2, max(len(t) // 4, 1))
+
+
+def rates(t: Array, u: Array, reach: int | None = None) -> tuple[Array, Array]:
     """u and u_t at the inner times, from u (trajectories, times, …), by centred differences of up to eighth order."""
     if len(t) < 4:
         raise InputError(f"at least 4 times are needed to learn u_t, but there are {len(t)}")
-    reach = min(STENCIL // 2, max(len(t) // 4, 1))
+    reach = reach or _reach(t)
     derivatives = np.empty_like(u[:, reach:-reach])
     for n in range(reach, len(t) - reach):
         near = slice(n - reach, n + reach + 1)

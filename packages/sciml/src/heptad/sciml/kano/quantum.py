@@ -18,7 +18,7 @@ from .newton import minimise
 from .pairs import Pairs, precision
 from .propagator import AMPLITUDE, VARIABLES, Parts, Sum, energy, sums, weights_of, with_weights
 from .snapshots import Snapshots, from_histograms, from_states
-from .sparse import FEWEST_OBSERVATIONS, PRICE, Regression, count_observations, holds, independence, triangle
+from .sparse import FEWEST_OBSERVATIONS, PRICE, Regression, Support, count_observations, holds, independence, triangle
 from .splines import INTERVALS, MOST_INTERVALS, Edge
 from .terms import Factor, Formula, Product, power, spell
 
@@ -265,6 +265,22 @@ def _best_rate(parts: Parts, free: list[Product], problem: Problem) -> float:
     return float(rate * (1 + np.clip(regression.coefficients(tuple(range(len(chosen) + 1)))[-1], -0.1, 0.1)))
 
 
+def _pruned(
+    terms: list[Product], support: Support, parts: Parts, problem: Problem, observations: float
+) -> tuple[Support, Parts]:
+    """Drop the last term of the potential while the model itself hardly misses it.
+
+    Noise in the states enters the Jacobian, so the linearisation claims to know w where there is only noise.
+    """
+    while len(support) > 1 and (in_x := [n for n in support if terms[n] and terms[n][0].variable == "x"]):
+        kept = [k for k, n in enumerate(support) if n != in_x[-1]]
+        fewer = problem.train(sums([terms[support[k]] for k in kept], weights_of(parts)[kept]), 4, 1e-4)
+        if problem.loss(fewer) >= problem.loss(parts) * np.exp(PRICE / observations):
+            break
+        support, parts = tuple(support[k] for k in kept), fewer
+    return support, parts
+
+
 def _formula(
     parts: Parts, extra: list[Factor], problem: Problem, grid: Grid, rounding: float
 ) -> tuple[Formula, Problem, list[str]]:
@@ -286,12 +302,21 @@ def _formula(
         if not last and (free := [terms[n] for n in support if terms[n] and terms[n][0] in extra]):
             rate = _best_rate(parts, free, some)
             terms = [(term[0]._replace(number=rate),) if term and term[0] in extra else term for term in terms]
+    if problem.data.kind == "psi" and observations > 100:
+        support, parts = _pruned(terms, support, parts, some, observations)
     problem = replace(some, data=problem.data)
     parts = problem.train(parts, 3)
     final = Regression.of(problem.factor(parts))
     _, inverse, left = final.fit(tuple(range(len(support))))
     spread = np.sqrt(left / problem.observations(parts)) * final.lengths[-1]
     errors = np.linalg.norm(inverse, axis=1) * spread / final.lengths[:-1]
+    if problem.data.kind != "counts":
+        # The coefficients absorb the splitting error. It is of second order, so halving the sub-step shows 3/4 of it.
+        every = tuple(range(len(support)))
+        full, half = (
+            Regression.of(replace(some, step=some.step / n).factor(parts)).coefficients(every) for n in (1, 2)
+        )
+        errors = np.hypot(errors, 4 / 3 * (half - full))
     formula = Formula(tuple(terms[n] for n in support), tuple(map(float, weights_of(parts))), tuple(map(float, errors)))
     remarks = [
         f"the data cannot tell {spell(terms[n], 6)} from {spell(terms[m], 6)}"

@@ -11,7 +11,8 @@ from heptad.sciml.arrays import Arrays, read_arrays
 from heptad.shared import InputError
 from heptad.shared.files import PathLike
 
-from .grid import Array
+from .grid import FEWEST_POINTS, Array, Axis, read_ends
+from .pairs import numbers
 
 FIELDS = ("u", "usol", "uu", "psi")
 USUAL = {
@@ -41,6 +42,7 @@ class Source:
     length: float | None = None
     dt: float | None = None
     notes: list[str] = field(default_factory=list)
+    mesh: dict[str, int] = field(default_factory=dict)  # the axis along which a coordinate from meshgrid varies
 
     @classmethod
     def open(cls, path: PathLike, keys: Mapping[str, str | None], **given: Any) -> "Source":
@@ -90,6 +92,9 @@ class Source:
             given = self.dt if name == "t" else self.length
             if given is None and self.parts(name):
                 found[name] = np.atleast_1d(np.squeeze(self[name]))
+                for along, lines in enumerate((found[name].T, found[name]) if found[name].ndim == 2 else ()):
+                    if (lines == lines[0]).all():
+                        found[name], self.mesh[name] = lines[0], along
                 if found[name].ndim != 1:
                     if name != "y" or "y" in self.keys:
                         raise self.error(f"{self.parts(name)[0]} has shape {self[name].shape}, but must be a vector")
@@ -111,7 +116,8 @@ class Source:
         }
 
         def fits(layout: str, order: tuple[int, ...]) -> bool:
-            return all(
+            meshed = [self.mesh[letter] for _, letter in sorted(zip(order, layout, strict=True)) if letter in self.mesh]
+            return meshed == sorted(meshed) and all(
                 (letter not in known or array.shape[n] == len(known[letter]))
                 and (letter not in own or dims[n] == own[letter])
                 and (letter in own or not dims or dims[n] not in own.values())
@@ -121,7 +127,7 @@ class Source:
 
         for layout in fitting:
             orders = [order for order in permutations(kept) if fits(layout, order)]
-            if layout == "tx" and len(orders) == 2 and len(known) > 1:
+            if layout == "tx" and len(orders) == 2 and len(set(array.shape) - {1}) == 1:
                 raise self.error(f"{name} has as many times as points, so say which come first: --axes tx or --axes xt")
             if orders:
                 order = [*orders[0], *(n for n in range(array.ndim) if n not in kept)]
@@ -136,13 +142,20 @@ class Source:
             f"{name} has shape {array.shape}, but must have the shape {wanted}{sizes and ', where '}{sizes}"
         )
 
-    def points(self, array: Array, layout: str, known: Mapping[str, Array]) -> dict[str, Array]:
-        """Every coordinate of `layout`: the file's own, or made from --length and --dt."""
+    def points(self, array: Array, layout: str, known: Mapping[str, Array], *, bins: bool = False) -> dict[str, Array]:
+        """Every coordinate of `layout`: the file's own, or made from --length and --dt. `bins` never repeat an end."""
         found = {}
-        for letter, size in zip(layout, array.shape, strict=True):
-            given = self.dt if letter == "t" else self.length
-            if letter != "s" and given is not None:
-                found[letter] = np.arange(size) * (given if letter == "t" else given / size)
+        for dim, (letter, size) in enumerate(zip(layout, array.shape, strict=True)):
+            if letter == "t" and self.dt is not None:
+                found[letter] = np.arange(size) * self.dt
+            elif letter in "xy" and self.length is not None:
+                repeated = (
+                    not bins
+                    and size >= FEWEST_POINTS
+                    and read_ends(Axis(0, 1, size), numbers(array, "the data"), dim)[0].repeated
+                )
+                found[letter] = np.arange(size) * (self.length / (size - repeated))
+                self.notes.append(f"--length puts {letter} at {size} points from 0 to {found[letter][-1]:.6g}")
             elif letter != "s":
                 found[letter] = known[letter] if letter in known else self[letter]
         return found
@@ -197,7 +210,7 @@ def read_snapshots(source: Source, use: str) -> dict[str, Array]:
     for role in roles:
         array, layout, _ = source.arranged(role, ["sx"] if single else ["tx", "stx"], known)
         found[role], layout = (array[:, None], "stx") if single else (array, layout)
-    found |= source.points(found[roles[0]], layout, known)
+    found |= source.points(found[roles[0]], layout, known, bins=use != "psi")
     if use != "psi" or source.parts("initial"):
         source.axes = source.axes and source.axes.replace("t", "")
         found["initial"] = source.arranged("initial", ["x", "sx"], {"x": found["x"]})[0]

@@ -11,6 +11,7 @@ from scipy import fft
 from heptad.shared import InputError
 
 from .grid import Array, Axis, read_ends
+from .noise import noise_power, without_noisy_places, without_noisy_wavenumbers
 from .pairs import check_shape, check_times, held_out, numbers
 from .propagator import Parts, rollout
 from .sparse import stacked
@@ -145,25 +146,16 @@ def from_states(
         raise InputError("at least 2 times are needed, but there is 1")
     if read_ends(axis, states, -1)[0].repeated:
         axis, states = replace(axis, size=axis.size - 1), states[..., :-1]
-    states = _without_noise(states)
+    # A step starts from a cleaned state. It ends at the raw one, or else leaving the cleaned range would be penalised.
+    clean = states
+    if noise := noise_power(states, -1):
+        clean = without_noisy_wavenumbers(without_noisy_places(states, noise), -1, noise)
     count, steps = states.shape[1], len(times) - 1
-    before, after = (np.swapaxes(part, 0, 1).reshape(-1, axis.size) for part in (states[:-1], states[1:]))
+    before, after = (np.swapaxes(part, 0, 1).reshape(-1, axis.size) for part in (clean[:-1], states[1:]))
     durations = np.tile(np.diff(times), count)[None, :, None]
     everything = Snapshots("psi", axis, before, durations, after[None], np.ones((1, len(after), 1)))
     cut = len(after) - (held_out(count, share, "states") * steps if count > 1 else held_out(steps, share, "steps"))
     return everything.select(slice(cut)), everything.select(slice(cut, None))
-
-
-def _without_noise(states: Array) -> Array:
-    """Remove the wavenumbers at which the spectrum has sunk into white noise, whose phases tell nothing of T(ξ)."""
-    spectrum = fft.fft(states)
-    size = 2 * np.abs(fft.fftfreq(states.shape[-1]))
-    power = np.mean(np.abs(spectrum / np.abs(spectrum).max()) ** 2, axis=(0, 1))
-    # Noise is new in each snapshot, whereas a state's own spectrum changes slowly in size.
-    top = np.abs(spectrum[..., size > 0.7])
-    if not 0.3 * top.mean() < np.abs(np.diff(top, axis=0)).mean() or power[size > 0.7].mean() > 1e-2 * power.max():
-        return states
-    return np.asarray(fft.ifft(spectrum * (size <= size[power > 3 * power[size > 0.7].mean()].max())))
 
 
 def from_histograms(

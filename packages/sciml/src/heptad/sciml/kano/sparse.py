@@ -53,13 +53,11 @@ def holds(formula: Array, splines: Array, precision: float) -> bool:
     formula. Splines absorb some of either, so they may do a few times better, but only where the residual is small.
     """
     ours, theirs = (float(np.sqrt(np.mean(np.abs(residual) ** 2))) for residual in (formula, splines))
-    if ours <= 10 * precision:
+    if ours <= 10 * precision or ours < min(1e-4, 100 * theirs):
         return True
     if independence(formula) > 0.3:
         return bool(ours <= theirs * np.exp(max(PRICE / count_observations(formula), 2e-3)))
-    return any(
-        ours < size and ours <= times * theirs for size, times in ((1e-4, 100), (1e-3, 10), (0.1, 2), (0.5, 1.02))
-    )
+    return any(ours < size and ours <= times * theirs for size, times in ((1e-3, 10), (0.1, 2), (0.5, 1.02)))
 
 
 @dataclass(frozen=True, eq=False)
