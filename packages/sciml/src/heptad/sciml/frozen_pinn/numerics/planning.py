@@ -19,6 +19,8 @@ from .spacing import KNOTS, Spacing, blurred, spacing_for, steepness
 MOMENTS, WASTE = 65, 1.3
 # In neurons: the blur that takes the ripples off an unresolved front, and the one that keeps the spacing smooth.
 RIPPLE, SMOOTHING = 1.5, 5.0
+# The points at which sources and coefficients are looked at, and the start, whose kinks are part of the answer.
+SURVEY, START_SURVEY, SHARP = 4_100, 100_000, 40.0
 
 Span = tuple[float, float]
 # The initial values at n points, shape (fields, n, 1).
@@ -69,18 +71,39 @@ def _with_data(
     equations: Equations, x: Floats, rates: Floats, times: Floats, at_first: Fields | None
 ) -> tuple[Floats, Floats]:
     """Raise a steepness (n, m) to that of the sources and coefficients, and at the first time to that of the start."""
-    fine, periodic = np.linspace(x[0], x[-1], 4 * KNOTS), bool(equations.periodic)
-    # The data need not be defined at the very ends.
-    points = np.clip(fine, x[0] + 1e-9 * np.ptp(x), x[-1] - 1e-9 * np.ptp(x))[:, None]
-    needed = np.zeros((len(fine), len(times)))
+    periodic = bool(equations.periodic)
+
+    def survey(count: int) -> tuple[Floats, Floats]:
+        # The data need not be defined at the very ends.
+        fine = np.linspace(x[0], x[-1], count)
+        return fine, np.clip(fine, x[0] + 1e-12 * np.ptp(x), x[-1] - 1e-12 * np.ptp(x))[:, None]
+
     for function in equations.in_space:
+        fine, points = survey(SURVEY)
         values = sampled(function, points, times if T in leaves(function) else times[:1])
-        needed = np.maximum(needed, steepness(fine, blurred(values[None], 2.0, periodic)[0], periodic))
+        x, rates = _raised(
+            x, rates, fine, steepness(fine, blurred(values[None], 2.0, periodic)[0], periodic), slice(None)
+        )
     if at_first:
-        needed[:, :1] = np.maximum(needed[:, :1], _steepness(equations, fine, blurred(at_first(points), 2.0, periodic)))
-    both = np.union1d(x, fine[needed.max(axis=1) > np.interp(fine, x, rates.max(axis=1))])
-    pairs = zip(rates.T, needed.T, strict=True)
-    return both, np.column_stack([np.maximum(np.interp(both, x, a), np.interp(both, fine, b)) for a, b in pairs])
+        fine, points = survey(SURVEY)
+        needed = _steepness(equations, fine, blurred(at_first(points), 2.0, periodic))
+        # Only what is as sharp as the survey is looked at closer, since there rounding alone looks steep.
+        if needed.max() * np.ptp(x) > SHARP:
+            fine, points = survey(START_SURVEY)
+            needed = _steepness(equations, fine, blurred(at_first(points), 2.0, periodic))
+        x, rates = _raised(x, rates, fine, needed, slice(1))
+    return x, rates
+
+
+def _raised(x: Floats, rates: Floats, fine: Floats, needed: Floats, moments: slice) -> tuple[Floats, Floats]:
+    """Return the greater of two steepnesses, at x and at enough of the `fine` points to follow the second."""
+    mass = np.cumsum(needed.max(axis=1))
+    both = np.union1d(x, fine[np.searchsorted(mass, np.linspace(0, mass[-1], KNOTS))])
+    rates, needed = (
+        np.column_stack([np.interp(both, at, rate) for rate in r.T]) for at, r in ((x, rates), (fine, needed))
+    )
+    rates[:, moments] = np.maximum(rates[:, moments], needed)
+    return both, rates
 
 
 def _seen(
