@@ -285,6 +285,20 @@ def test_solves_that_are_unrelated_give_no_small_estimate():
     assert (best.score < 1e-9, trials.estimate() > 0.5, trials.usable()) == (True, True, False)
 
 
+def test_the_best_is_still_checked_when_a_refinement_runs_out_of_time(monkeypatch):
+    widths = []
+
+    def late(equations, settings, *arguments, **options):
+        widths.append(settings.width)
+        if settings.width > 140:
+            raise trials_module.OutOfTime
+        return evolve(equations, settings, *arguments, **options)
+
+    monkeypatch.setattr(trials_module, "evolve", late)
+    assert not solve(example("burgers"), **PATIENT).converged
+    assert widths[-1] < widths[-3] < 140 < widths[-2]
+
+
 def test_an_interrupt_keeps_the_best_so_far():
     def progress(fraction, remark):
         if "error" in remark and float(remark.split()[-1]) < 1e-3:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from .numerics.layout import Settings
 from .statement.equations import Equations
 from .statement.expressions import jets
-from .trials import Trial, Trials
+from .trials import OutOfTime, Trial, Trials
 
 # The estimate aims this far below the tolerance. Each round has GROWTH times the neurons of the last, and tries
 # scales that differ by SCALING.
@@ -45,7 +45,13 @@ def search(trials: Trials, contenders: Sequence[Settings], tolerance: float) -> 
     contenders = list(dict.fromkeys(replace(settings, **trials.fixed) for settings in contenders))
     leaders: list[Trial] = []
     while contenders:
-        found = _round(trials, contenders, goal)
+        try:
+            found = _round(trials, contenders, goal)
+        except OutOfTime:
+            if len(trials.done) < 2:
+                raise
+            # What is left of the budget was kept for the check below.
+            break
         if _checked(trials, goal):
             return
         if found:
