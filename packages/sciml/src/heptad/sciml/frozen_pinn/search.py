@@ -145,7 +145,9 @@ def _checked(trials: Trials, goal: float) -> bool:
     # Solves with the same steps make the same errors in time, and cannot show them.
     coarser = 2.5 * like.step_tolerance * (best.stepped and like.step_tolerance > best.residual / 10)
     if not any(trial.settings.step_tolerance >= coarser or "step_tolerance" in trials.fixed for trial in trials.near()):
-        trials.attempt(replace(like, width=round(0.95 * like.width), step_tolerance=4 * like.step_tolerance))
+        # Without this solve the estimate is poor, so it may run past the budget.
+        check = replace(like, width=round(0.95 * like.width), step_tolerance=4 * like.step_tolerance)
+        trials.attempt(check, reserve=-0.3 * trials.budget)
     return trials.estimate(final=True) <= goal
 
 
