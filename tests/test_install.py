@@ -80,6 +80,7 @@ def test_sciml_alone_from_its_wheel(source, tmp_path):
         run(*UV, "build", "--out-dir", tmp_path / "dist", folder, cwd=source)
     heptad = install(tmp_path, *(tmp_path / "dist").glob("*.whl"))
     assert "heptad-graphical" in run(heptad, "mrf", "demo", cwd=tmp_path, status=2)
+    assert "not in the installed release" in run(heptad, "counts", cwd=tmp_path, status=2)
     assert "hamiltonian" in run(heptad, "kano", "--help", cwd=tmp_path)
     run(heptad, "pde", "examples", "wave", cwd=tmp_path)
     assert json.loads(run(heptad, "pde", "solve", "wave.toml", "--out", "u.nc", "--json", cwd=tmp_path))["error"] < 5e-9

@@ -66,6 +66,8 @@ def _dispatch(arguments: list[str]) -> None:
         installed[group].load()(args=arguments[1:], prog_name=f"heptad {group}")
     elif group in GROUPS:
         folder = GROUPS[group][0]
+        if any(point.dist and point.dist.name == f"heptad-{folder}" for point in installed.values()):
+            raise InputError(f"'heptad {group}' is not in the installed release of heptad-{folder}.")
         raise InputError(
             f"'heptad {group}' needs the package heptad-{folder}, which is not installed. "
             f"In a Heptad checkout that has it, run: pip install ./shared ./packages/{folder}"
