@@ -1,6 +1,7 @@
 """What every package's tests share: the real data, and seeded property tests."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ from hypothesis import settings
 
 settings.register_profile("heptad", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("heptad")
+# A shell starts a background job with Ctrl-C ignored, and a test that sends it would then never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
