@@ -9,9 +9,9 @@ import numpy as np
 
 from heptad.shared import InputError
 from heptad.shared.files import check_outputs, uncompressed_name
+from heptad.shared.folders import check_folder
 from heptad.shared.pictures import save_figure
 
-from ..folders import check_folder
 from .points import PointTable, read_points, write_points
 from .region import OutsideError, Region
 from .solution import KIND, Solution

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from heptad.shared import InputError
 from heptad.shared.files import PathLike
+from heptad.shared.folders import open_folder, save_folder
 
-from ..folders import open_folder, save_folder
 from .numerics.blocks import Block, at_pairs, on_grid, pack, unpack
 from .region import Region
 from .statement.domain import describe, restore

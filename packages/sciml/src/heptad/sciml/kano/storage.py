@@ -3,8 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from heptad.sciml.folders import check_folder, open_folder, save_folder
 from heptad.shared.files import PathLike
+from heptad.shared.folders import check_folder, open_folder, save_folder
 
 from .grid import COORDINATES, WAVENUMBERS, Array, Axis, Grid
 from .hamiltonian import Hamiltonian

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from heptad.shared import InputError
+from heptad.shared.errors import InputError
 from heptad.shared.files import PathLike, atomic_write, check_outputs, read_bytes, read_text
 
 FORMAT = 1
