@@ -16,7 +16,7 @@ LONGEST_STRETCH = 1000
 
 @dataclass(frozen=True)
 class Budget:
-    """`updates` and `epochs` count from the start of the run, and `minutes` from the `spent` seconds of a resumed one."""
+    """`updates` and `epochs` count from the start of the run, and `minutes` from the seconds already `spent`."""
 
     minutes: float | None
     updates: int | None
