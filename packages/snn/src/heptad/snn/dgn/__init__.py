@@ -1,0 +1,1 @@
+"""The Dynamic Gated Neuron."""

@@ -1,0 +1,196 @@
+"""The time loops of the leaky and the gated neuron, forward and backward.
+
+Arrays are (steps, M), where M counts every neuron of every sample. An input with one row stands for all steps, and an
+empty array for a term that is absent. The forward loops keep the order of snnTorch's operations, and no fast-math, so
+that they give the same spikes.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+from numba.extending import overload
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
+_FAST: dict[str, Any] = {**_OPTIONS, "fastmath": {"contract", "reassoc", "nsz"}}
+
+
+def _sigmoid(x: float) -> float:
+    return 1 / (1 + math.exp(-x))
+
+
+@overload(_sigmoid, jit_options={"error_model": "numpy", "fastmath": {"contract"}})
+def _choose_sigmoid(x: Any) -> Any:
+    if x != types.float32:
+        return lambda x: 1 / (1 + math.exp(-x))
+    f = np.float32
+
+    # A call to exp would keep the loop from being vectorised. e^y = 2^n·e^r with |r| ≤ ln(2)/2, to 3e-7.
+    def polynomial(x: Any) -> Any:
+        y = min(max(-x, f(-80)), f(80))
+        n = np.floor(y * f(1.4426950409) + f(0.5))
+        r = y - n * f(0.693359375) + n * f(2.12194440e-4)
+        tail = f(1 / 6) + r * (f(1 / 24) + r * (f(1 / 120) + r * f(1 / 720)))
+        power = np.int32((np.int32(n) + np.int32(127)) << np.int32(23)).view(np.float32)
+        return f(1) / (f(1) + power * (f(1) + r * (f(1) + r * (f(0.5) + r * tail))))
+
+    return polynomial
+
+
+@njit(**_FAST)
+def _add_spikes(spikes: Array, weight: Array, total: Array) -> None:
+    """total += spikes·weight for each sample, where spikes are 0 or 1 and weight is (from, to)."""
+    n = len(weight)
+    for start in range(0, len(total), n):
+        row, fired = total[start : start + n], spikes[start : start + n]
+        for j in range(n):
+            if fired[j] != 0:
+                for i in range(n):
+                    row[i] += weight[j, i]
+
+
+@njit(**_FAST)
+def _add_product(gradient: Array, weight: Array, total: Array) -> None:
+    """total += gradient·weight for each sample, where weight is (to, from)."""
+    n = len(weight)
+    for start in range(0, len(total), n):
+        row, g = total[start : start + n], gradient[start : start + n]
+        for j in range(0, n - 3, 4):
+            a, b, c, d = g[j], g[j + 1], g[j + 2], g[j + 3]
+            wa, wb, wc, wd = weight[j], weight[j + 1], weight[j + 2], weight[j + 3]
+            for i in range(n):
+                row[i] += a * wa[i] + b * wb[i] + c * wc[i] + d * wd[i]
+        for j in range(n - n % 4, n):
+            for i in range(n):
+                row[i] += g[j] * weight[j, i]
+
+
+@njit(**_FAST)
+def _arctangent_slope(u: Array, theta: Array, slope: Array) -> None:
+    """snnTorch's default surrogate, 1/(1 + (π(u − θ))²)."""
+    one, pi = u.dtype.type(1), u.dtype.type(math.pi)
+    for i in range(len(u)):
+        d = pi * (u[i] - theta[i])
+        slope[i] = one / (one + d * d)
+
+
+@njit(**_OPTIONS)
+def leaky_forward(
+    x: Array, alpha: float, beta: Array, theta: Array, reset: Array, weight: Array, u: Array, s: Array
+) -> None:
+    """I[t] = α·I[t−1] + x[t] + s[t−1]·weight;  u[t] = β·(u − s·(a·θ + z·u))[t−1] + I[t] − d·θ·s[t−1].
+
+    `reset` is (a, z, d), of which at most one is 1.
+    """
+    steps, m = u.shape
+    zero, one, decay = u.dtype.type(0), u.dtype.type(1), u.dtype.type(alpha)
+    a, z, d = reset[0], reset[1], reset[2]
+    filtered, rest = np.zeros(m, u.dtype), np.zeros(m, u.dtype)
+    for t in range(steps):
+        drive = x[t % len(x)]
+        if alpha or len(weight):
+            for i in range(m):
+                filtered[i] = decay * filtered[i] + drive[i]
+            if t and len(weight):
+                _add_spikes(s[t - 1], weight, filtered)
+            drive = filtered
+        before, now, spikes = u[t - 1] if t else rest, u[t], s[t]
+        for i in range(m):
+            fired = one if before[i] > theta[i] else zero
+            value = beta[i] * (before[i] - fired * (a * theta[i] + z * before[i])) + drive[i] - fired * d * theta[i]
+            now[i] = value
+            spikes[i] = one if value > theta[i] else zero
+
+
+@njit(**_FAST)
+def leaky_backward(
+    gs: Array, gu: Array, u: Array, slopes: Array, alpha: float, beta: Array, theta: Array, z: float, weight: Array,
+    gx: Array,
+) -> None:  # fmt: skip
+    """Fill gx, the gradient at the input, from those at the spikes and the potentials. The reset is detached."""
+    steps, m = u.shape
+    decay, one, kept = u.dtype.type(alpha), u.dtype.type(1), u.dtype.type(1 - z)
+    carry, rest = np.zeros(m, u.dtype), np.zeros(m, u.dtype)
+    total, arctangent = np.empty(m, u.dtype), np.empty(m, u.dtype)
+    for t in range(steps - 1, -1, -1):
+        g, now, out = gs[t % len(gs)], u[t], gx[t]
+        later, direct = gx[t + 1] if t + 1 < steps else rest, gu[t] if len(gu) else rest
+        if len(weight):
+            total[:] = g
+            _add_product(later, weight, total)
+            g = total
+        if not len(slopes):
+            _arctangent_slope(now, theta, arctangent)
+        slope = slopes[t] if len(slopes) else arctangent
+        for i in range(m):
+            value = g[i] * slope[i] + direct[i] + beta[i] * carry[i] * (kept if now[i] > theta[i] else one)
+            carry[i] = value
+            out[i] = value + decay * later[i]
+
+
+@njit(**_OPTIONS)
+def gated_forward(
+    current: Array, conductance: Array, alpha: float, resting: float, theta: float, subtract: float, clamp: bool,
+    weight: Array, gating: Array, u: Array, rho: Array, s: Array,
+) -> None:  # fmt: skip
+    """With I and G filtered as in `leaky_forward`: ρ = φ(resting − G[t]);  u[t] = ρ·u[t−1] + I[t] − subtract·s[t−1]."""
+    steps, m = u.shape
+    number = u.dtype.type
+    zero, one, decay = number(0), number(1), number(alpha)
+    level, threshold, drop = number(resting), number(theta), number(subtract)
+    drive, shunt, rest = np.zeros(m, u.dtype), np.zeros(m, u.dtype), np.zeros(m, u.dtype)
+    for t in range(steps):
+        x, c = current[t % len(current)], conductance[t % len(conductance)]
+        before, now, gate, spikes = u[t - 1] if t else rest, u[t], rho[t], s[t]
+        for i in range(m):
+            drive[i] = decay * drive[i] + x[i]
+            shunt[i] = decay * shunt[i] + c[i]
+        if t and len(weight):
+            _add_spikes(s[t - 1], weight, drive)
+            _add_spikes(s[t - 1], gating, shunt)
+        if clamp:
+            for i in range(m):
+                gate[i] = min(max(level - shunt[i], zero), one)
+        else:
+            for i in range(m):
+                gate[i] = _sigmoid(level - shunt[i])
+        for i in range(m):
+            value = gate[i] * before[i] + drive[i] - (drop if before[i] > threshold else zero)
+            now[i] = value
+            spikes[i] = one if value > threshold else zero
+
+
+@njit(**_FAST)
+def gated_backward(
+    gs: Array, gu: Array, u: Array, rho: Array, slopes: Array, alpha: float, theta: float, clamp: bool,
+    weight: Array, gating: Array, gx: Array, gc: Array,
+) -> None:  # fmt: skip
+    """Fill gx and gc, the gradients at the current and the conductance. The gate receives (∂/∂u[t])·u[t−1]·φ′."""
+    steps, m = u.shape
+    zero, one, decay = u.dtype.type(0), u.dtype.type(1), u.dtype.type(alpha)
+    carry, rest, thresholds = np.zeros(m, u.dtype), np.zeros(m, u.dtype), np.full(m, theta, u.dtype)
+    total, arctangent = np.empty(m, u.dtype), np.empty(m, u.dtype)
+    for t in range(steps - 1, -1, -1):
+        g, gate, out, shunted = gs[t % len(gs)], rho[t], gx[t], gc[t]
+        later, later_shunted = (gx[t + 1], gc[t + 1]) if t + 1 < steps else (rest, rest)
+        before, direct = u[t - 1] if t else rest, gu[t] if len(gu) else rest
+        if len(weight):
+            total[:] = g
+            _add_product(later, weight, total)
+            _add_product(later_shunted, gating, total)
+            g = total
+        if not len(slopes):
+            _arctangent_slope(u[t], thresholds, arctangent)
+        slope = slopes[t] if len(slopes) else arctangent
+        for i in range(m):
+            carry[i] += g[i] * slope[i] + direct[i]
+            out[i] = carry[i] + decay * later[i]
+        for i in range(m):
+            derivative = gate[i] * (one - gate[i])
+            if clamp:
+                derivative = one if derivative > zero else zero
+            shunted[i] = decay * later_shunted[i] - carry[i] * before[i] * derivative
+            carry[i] *= gate[i]
