@@ -1,0 +1,121 @@
+"""A trained classifier with all that is needed to use it, and its folder."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from heptad.shared import InputError
+from heptad.shared.files import PathLike
+from heptad.shared.folders import open_folder, save_folder
+
+from .architecture import Architecture
+from .data import Encoding, Samples, read_samples
+from .network import Network
+from .neurons.base import Neuron
+from .scoring import logits
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from .opzo.learner import Learner
+
+KIND = "spiking network"
+SHIPPED = Path(__file__).with_name("shipped")
+# These follow from the architecture. Leaving them out keeps a folder independent of snnTorch's own buffers.
+_DERIVED = {"alpha", "beta", "threshold", "graded_spikes_factor", "reset_mechanism_val"}
+
+
+@dataclass
+class Model:
+    """A network, the `encoding` that turns files into its input, and the names of its `classes`.
+
+    `learner` holds an online rule's feedback. `history` has a row per validation, `validation` is that of these
+    weights, and `seconds` the time that training took. `stopped` names the limit that ended it, or is "interrupt".
+    """
+
+    network: Network
+    encoding: Encoding
+    classes: tuple[str, ...]
+    settings: Settings = field(default_factory=Settings)
+    learner: "Learner | None" = None
+    history: list[dict[str, float]] = field(default_factory=list)
+    validation: dict[str, float] = field(default_factory=dict)
+    seconds: float = 0.0
+    stopped: str = ""
+
+    def read(self, source: Any, *, labelled: bool = True, **options: Any) -> Samples:
+        """Read files or a data set as the training data was read."""
+        if isinstance(source, Samples):
+            if source.encoding.shape != self.encoding.shape:
+                raise InputError(f"the model takes frames of {self.encoding.shape}, not {source.encoding.shape}")
+            if labelled and source.labels is not None and tuple(source.classes) != self.classes:
+                raise InputError("these samples number their classes otherwise; read them with this model's `read`")
+            return source
+        classes = self.classes if labelled else None
+        return read_samples(source, encoding=self.encoding, classes=classes, labelled=labelled, **options)
+
+    def probabilities(self, source: Any) -> NDArray[np.float64]:
+        """Return the softmax of the logits, (samples, classes)."""
+        return logits(self.network, self.read(source, labelled=False)).double().softmax(1).numpy()
+
+    def predict(self, source: Any) -> list[str]:
+        """Return the class of each sample in a file, a folder or a data set."""
+        return [self.classes[i] for i in self.probabilities(source).argmax(1)]
+
+
+def save_model(model: Model, folder: PathLike) -> None:
+    """Write `config.json` and `model.safetensors`."""
+    config = {
+        "architecture": asdict(model.network.architecture),
+        "encoding": model.encoding.to_json(),
+        "classes": list(model.classes),
+        "settings": asdict(model.settings),
+        "training": {name: getattr(model, name) for name in ("validation", "seconds", "stopped", "history")},
+    }
+    tensors = {f"network.{name}": value for name, value in _stored(model.network).items()}
+    if model.learner is not None:
+        tensors |= {f"learner.{name}": value for name, value in model.learner.state_dict().items()}
+    save_folder(folder, KIND, config, {name: value.detach().cpu().numpy() for name, value in tensors.items()})
+
+
+def load_model(folder: PathLike) -> Model:
+    """Open a saved model, or a shipped one by its name, "digits". A model folder of that name comes first."""
+    if str(folder) in {path.name for path in SHIPPED.glob("*")} and not Path(folder, "config.json").exists():
+        folder = SHIPPED / folder
+    with open_folder(folder, KIND) as (config, arrays), torch.random.fork_rng([]):
+        network = Network(Architecture(**config["architecture"]))
+        encoding, classes = Encoding.from_json(config["encoding"]), tuple(map(str, config["classes"]))
+        if len(classes) != network.architecture.classes or encoding.shape != network.architecture.shape:
+            raise ValueError("its classes or its encoding do not fit its network")
+        model = Model(network, encoding, classes, Settings(**config["settings"]), **config["training"])
+        _restore(_stored(network), arrays, "network.")
+        if any(name.startswith("learner.") for name in arrays):
+            from .opzo.learner import Learner
+
+            model.learner = Learner(network, model.settings)
+            _restore(model.learner.state_dict(), arrays, "learner.")
+    network.eval()
+    return model
+
+
+def _stored(network: nn.Module) -> dict[str, Tensor]:
+    derived = {
+        f"{path}.{name}"
+        for path, module in network.named_modules()
+        if isinstance(module, Neuron)
+        for name, _ in module.named_buffers(recurse=False)
+        if name in _DERIVED
+    }
+    return {name: value for name, value in network.state_dict().items() if name not in derived}
+
+
+def _restore(state: dict[str, Tensor], arrays: dict[str, NDArray[Any]], prefix: str) -> None:
+    for name, value in state.items():
+        array = arrays[prefix + name]
+        if array.shape != value.shape:
+            raise ValueError(f"{name} has the shape {array.shape}, not {tuple(value.shape)}")
+        value.copy_(torch.tensor(array))
