@@ -77,7 +77,7 @@ class Processes:
         for group in groups.values():
             flat = torch.cat([tensor.reshape(-1).to(self.device) for tensor in group])
             torch.distributed.all_reduce(flat.mul_(weight) if weight else flat.zero_())
-            for tensor, part in zip(group, flat.split([tensor.numel() for tensor in group]), strict=True):
+            for tensor, part in zip(group, torch.split(flat, [tensor.numel() for tensor in group]), strict=True):
                 tensor.copy_(part.view(tensor.shape))
 
     def add(self, *values: float) -> list[float]:
