@@ -18,7 +18,8 @@ class Settings:
     For the online rules: `noise` is α, which falls from its first value to its second. It is added to the `perturb`ed
     quantity, from the `distribution`. `momentum` is the feedback's λ. `local_loss` weighs a readout of each layer's own.
     `intermediate` numbers, from 1, a layer that is the top for those beneath it. `every_step` updates the weights
-    after each time step.
+    after each time step. `antithetic` uses each noise twice, the second time negated. `squared_error` is the share of
+    the mean squared error in a step's loss. `feedback_scale` is the length of a class's row in dfa's random feedback.
     """
 
     rule: str = "bptt"
@@ -39,6 +40,9 @@ class Settings:
     local_loss: float = 0.0
     intermediate: int | None = None
     every_step: bool = False
+    antithetic: bool = True
+    squared_error: float = 0.05
+    feedback_scale: float = 1.0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "noise", tuple(self.noise))
@@ -50,16 +54,18 @@ class Settings:
         ]:
             if getattr(self, name) not in choices:
                 raise InputError(f"{name} is one of {', '.join(choices)}, not {getattr(self, name)!r}")
-        for name in ("batch_size", "learning_rate"):
+        for name in ("batch_size", "learning_rate", "feedback_scale"):
             if not 0 < getattr(self, name) < math.inf:
                 raise InputError(f"{name} must be above 0, and is {getattr(self, name)}")
         for name in ("weight_decay", "shift", "rate_penalty", "local_loss"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise InputError(f"{name} must be 0 or more, and is {getattr(self, name)}")
-        for name in ("momentum", "label_smoothing"):
+        for name in ("momentum", "label_smoothing", "squared_error"):
             if not 0 <= getattr(self, name) < 1:
                 raise InputError(f"{name} must be at least 0 and below 1, and is {getattr(self, name)}")
         if len(self.noise) != 2 or not all(0 < size < math.inf for size in self.noise):
             raise InputError(f"noise is two sizes above 0, not {self.noise}")
+        if self.intermediate is not None and self.intermediate < 1:
+            raise InputError(f"the intermediate layer is numbered from 1, and is {self.intermediate}")
         if self.rule == "bptt" and (self.local_loss or self.intermediate is not None or self.every_step):
             raise InputError("local losses, an intermediate layer and updates at every step need an online rule")
