@@ -2,8 +2,10 @@ import h5py
 import nir
 import numpy as np
 import pytest
+import snntorch
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
+from snntorch.export_nir import export_to_nir
 
 from heptad.shared import ComputationError, InputError
 from heptad.snn.exchange import read_nir
@@ -55,6 +57,18 @@ def test_a_cycle_carries_the_step_before_also_in_an_inner_graph(write):
     inner = graph_of({"deep": graph_of(nodes, edges)}, "input>deep deep>output")
     for outer in ("input>rnn rnn>output", "input>rnn.input rnn.output>output"):
         assert response(write({"rnn": inner}, outer), PULSE) == halving
+
+
+@pytest.mark.filterwarnings("ignore:nirtorch:DeprecationWarning")
+def test_a_recurrent_layer_from_snntorch_runs_as_it_does_there(tmp_path):
+    torch.manual_seed(0)
+    options = {"threshold": torch.ones(8), "init_hidden": True, "reset_mechanism": "zero", "reset_delay": False}
+    neurons = snntorch.RLeaky(torch.full((8,), 0.9), linear_features=8, **options)
+    network, x = torch.nn.Sequential(torch.nn.Linear(6, 8), neurons), 3 * torch.rand(20, 5, 6)
+    nir.write(tmp_path / "a.nir", export_to_nir(network, x[0, :1], ignore_dims=[0]))
+    neurons.reset_mem()
+    expected = torch.stack([network(frame) for frame in x])
+    assert expected.any() and torch.equal(read_nir(tmp_path / "a.nir", dt=1e-4).sequence(x), expected)
 
 
 def test_delays_are_exact_also_in_a_cycle(write):

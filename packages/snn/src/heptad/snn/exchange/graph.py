@@ -12,7 +12,7 @@ from heptad.shared import ComputationError, InputError
 from heptad.shared.files import PathLike
 
 from ..network import time_mean
-from .nodes import RESETS, Delay, Shape, build, integers
+from .nodes import RESETS, Delay, Map, Shape, build, integers
 from .reading import Record, read_record, read_tree
 from .wiring import Wiring, arrivals, flatten, schedule
 
@@ -37,7 +37,8 @@ class Graph(nn.Module):
         modules, self._shapes = _build_all(wiring, self.shape, record)
         self.classes = math.prod(self._shapes[wiring.output])
         waiting = [name for name, module in modules.items() if isinstance(module, Delay) and module.waits]
-        self._order, late = schedule(wiring, waiting)
+        memoryless = [name for name, module in modules.items() if isinstance(module, Map)]
+        self._order, late = schedule(wiring, waiting, memoryless)
         self._sources: dict[str, list[tuple[str, bool]]] = {name: [] for name in self._order}
         for source, target in wiring.edges:
             self._sources[target].append((source, (source, target) in late))

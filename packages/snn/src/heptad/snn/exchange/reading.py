@@ -47,7 +47,7 @@ def read_tree(path: PathLike) -> dict[str, Any]:
         entries += len(group)
         if entries > MOST_ENTRIES or depth > DEEPEST:
             raise InputError(f"{path}: has more than {MOST_ENTRIES:,} entries or {DEEPEST} levels, which is the limit")
-        tree = {}
+        tree: dict[str, Any] = {}
         for name in group:
             item = None if isinstance(group.get(name, getlink=True), h5py.ExternalLink) else group[name]
             if isinstance(item, h5py.Group):

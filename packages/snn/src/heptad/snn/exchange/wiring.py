@@ -1,5 +1,6 @@
 """How a graph's nodes are connected: nesting, the order of a step, and the edges that close cycles."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
@@ -54,14 +55,18 @@ def arrivals(wiring: Wiring) -> list[Edge]:
     return edges
 
 
-def schedule(wiring: Wiring, waiting: Collection[str]) -> tuple[list[str], set[Edge]]:
+def schedule(wiring: Wiring, waiting: Collection[str], memoryless: Collection[str]) -> tuple[list[str], set[Edge]]:
     """Return the order of the nodes within a step, and the edges that carry the step before.
 
     Those are the edges into the nodes of `waiting`, and, of any cycle without one, the edge that a depth-first walk
-    from the input finds to close it.
+    from the input finds to close it. If that edge ends a plain chain of `memoryless` nodes, the chain's first edge is
+    taken instead, so that a bias in the feedback acts from the first step.
     """
     late = {edge for edge in wiring.edges if edge[1] in waiting}
     targets = _targets(wiring, [edge for edge in wiring.edges if edge not in late])
+    fan_in = Counter(target for _, target in wiring.edges)
+    fan_out = Counter(source for source, _ in wiring.edges)
+    links = {name for name in memoryless if fan_in[name] == fan_out[name] == 1 and name != wiring.input}
     on_path: dict[str, bool] = {}
     for root in (wiring.input, *waiting):
         path = [(root, iter(targets[root]))]
@@ -75,6 +80,10 @@ def schedule(wiring: Wiring, waiting: Collection[str]) -> tuple[list[str], set[E
                 on_path[target] = True
                 path.append((target, iter(targets[target])))
             elif on_path[target]:
+                back = len(path) - 1
+                while source in links:
+                    back -= 1
+                    source, target = path[back][0], source
                 late.add((source, target))
     sorter: TopologicalSorter[str] = TopologicalSorter({name: [] for name in wiring.nodes})
     for source, target in wiring.edges:
