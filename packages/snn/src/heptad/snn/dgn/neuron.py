@@ -140,7 +140,7 @@ class _Fused(torch.autograd.Function):
         ctx.constants = alpha, _, clamp = neuron.filter, theta, neuron.gate == "clamp"
         arrays = layout.empty(), layout.empty(), layout.empty()
         feedback = [layout.matrix(None if matrix is None else matrix.T) for matrix in (weight, gating)]
-        constants = alpha, 1 - neuron.leak * neuron.dt, theta, theta * neuron.firing, clamp
+        constants = alpha, 1 - neuron.leak * neuron.dt, theta, theta if neuron.firing else 0.0, clamp
         kernels.gated_forward(layout.flat(current), layout.flat(conductance), *constants, *feedback, *arrays)
         v, rho, spikes = map(layout.tensor, arrays)
         ctx.save_for_backward(v, rho, weight, gating)

@@ -2,7 +2,8 @@
 
 Arrays are (steps, M), where M counts every neuron of every sample. An input with one row stands for all steps, and an
 empty array for a term that is absent. The forward loops keep the order of snnTorch's operations, and no fast-math, so
-that they give the same spikes.
+that they give the same spikes. Loops are short, and carry their state in arrays of its own: one that touches many
+arrays, or two rows of the same, fails the compiler's check for overlap and runs unvectorised.
 """
 
 import math
@@ -77,6 +78,39 @@ def _arctangent_slope(u: Array, theta: Array, slope: Array) -> None:
         slope[i] = one / (one + d * d)
 
 
+@njit(**_FAST)
+def _add(term: Array, total: Array) -> None:
+    for i in range(len(total)):
+        total[i] += term[i]
+
+
+@njit(**_FAST)
+def _leak_back(g: Array, slope: Array, u: Array, theta: Array, beta: Array, kept: Any, carry: Array) -> None:
+    """Take the gradient at the potential one step back. A neuron that fired passes on the share `kept` of it."""
+    one = u.dtype.type(1)
+    for i in range(len(u)):
+        carry[i] = g[i] * slope[i] + beta[i] * carry[i] * (kept if u[i] > theta[i] else one)
+
+
+@njit(**_FAST)
+def _filter_back(g: Array, decay: Any, later: Array, out: Array) -> None:
+    for i in range(len(g)):
+        later[i] = out[i] = g[i] + decay * later[i]
+
+
+@njit(**_FAST)
+def _gate_back(gate: Array, before: Array, clamp: bool, carry: Array, out: Array) -> None:
+    """Split the gradient at the potential between the conductance, `out`, and the potential a step before."""
+    zero, one = gate.dtype.type(0), gate.dtype.type(1)
+    for i in range(len(gate)):
+        rho, g = gate[i], carry[i]
+        derivative = rho * (one - rho)
+        if clamp:
+            derivative = one if derivative > zero else zero
+        out[i] = -g * before[i] * derivative
+        carry[i] = g * rho
+
+
 @njit(**_OPTIONS)
 def leaky_forward(
     x: Array, alpha: float, beta: Array, theta: Array, reset: Array, weight: Array, u: Array, s: Array
@@ -88,7 +122,7 @@ def leaky_forward(
     steps, m = u.shape
     zero, one, decay = u.dtype.type(0), u.dtype.type(1), u.dtype.type(alpha)
     a, z, d = reset[0], reset[1], reset[2]
-    filtered, rest = np.zeros(m, u.dtype), np.zeros(m, u.dtype)
+    filtered, state = np.zeros(m, u.dtype), np.zeros(m, u.dtype)
     for t in range(steps):
         drive = x[t % len(x)]
         if alpha or len(weight):
@@ -97,11 +131,12 @@ def leaky_forward(
             if t and len(weight):
                 _add_spikes(s[t - 1], weight, filtered)
             drive = filtered
-        before, now, spikes = u[t - 1] if t else rest, u[t], s[t]
+        now, spikes = u[t], s[t]
         for i in range(m):
-            fired = one if before[i] > theta[i] else zero
-            value = beta[i] * (before[i] - fired * (a * theta[i] + z * before[i])) + drive[i] - fired * d * theta[i]
-            now[i] = value
+            before = state[i]
+            fired = one if before > theta[i] else zero
+            value = beta[i] * (before - fired * (a * theta[i] + z * before)) + drive[i] - fired * d * theta[i]
+            state[i] = now[i] = value
             spikes[i] = one if value > theta[i] else zero
 
 
@@ -112,12 +147,11 @@ def leaky_backward(
 ) -> None:  # fmt: skip
     """Fill gx, the gradient at the input, from those at the spikes and the potentials. The reset is detached."""
     steps, m = u.shape
-    decay, one, kept = u.dtype.type(alpha), u.dtype.type(1), u.dtype.type(1 - z)
-    carry, rest = np.zeros(m, u.dtype), np.zeros(m, u.dtype)
+    decay, kept = u.dtype.type(alpha), u.dtype.type(1 - z)
+    carry, later = np.zeros(m, u.dtype), np.zeros(m, u.dtype)
     total, arctangent = np.empty(m, u.dtype), np.empty(m, u.dtype)
     for t in range(steps - 1, -1, -1):
-        g, now, out = gs[t % len(gs)], u[t], gx[t]
-        later, direct = gx[t + 1] if t + 1 < steps else rest, gu[t] if len(gu) else rest
+        g, now = gs[t % len(gs)], u[t]
         if len(weight):
             total[:] = g
             _add_product(later, weight, total)
@@ -125,10 +159,10 @@ def leaky_backward(
         if not len(slopes):
             _arctangent_slope(now, theta, arctangent)
         slope = slopes[t] if len(slopes) else arctangent
-        for i in range(m):
-            value = g[i] * slope[i] + direct[i] + beta[i] * carry[i] * (kept if now[i] > theta[i] else one)
-            carry[i] = value
-            out[i] = value + decay * later[i]
+        _leak_back(g, slope, now, theta, beta, kept, carry)
+        if len(gu):
+            _add(gu[t], carry)
+        _filter_back(carry, decay, later, gx[t])
 
 
 @njit(**_OPTIONS)
@@ -141,10 +175,10 @@ def gated_forward(
     number = u.dtype.type
     zero, one, decay = number(0), number(1), number(alpha)
     level, threshold, drop = number(resting), number(theta), number(subtract)
-    drive, shunt, rest = np.zeros(m, u.dtype), np.zeros(m, u.dtype), np.zeros(m, u.dtype)
+    drive, shunt, state = np.zeros(m, u.dtype), np.zeros(m, u.dtype), np.zeros(m, u.dtype)
     for t in range(steps):
         x, c = current[t % len(current)], conductance[t % len(conductance)]
-        before, now, gate, spikes = u[t - 1] if t else rest, u[t], rho[t], s[t]
+        now, gate, spikes = u[t], rho[t], s[t]
         for i in range(m):
             drive[i] = decay * drive[i] + x[i]
             shunt[i] = decay * shunt[i] + c[i]
@@ -158,8 +192,8 @@ def gated_forward(
             for i in range(m):
                 gate[i] = _sigmoid(level - shunt[i])
         for i in range(m):
-            value = gate[i] * before[i] + drive[i] - (drop if before[i] > threshold else zero)
-            now[i] = value
+            value = gate[i] * state[i] + drive[i] - (drop if state[i] > threshold else zero)
+            state[i] = now[i] = value
             spikes[i] = one if value > threshold else zero
 
 
@@ -170,13 +204,12 @@ def gated_backward(
 ) -> None:  # fmt: skip
     """Fill gx and gc, the gradients at the current and the conductance. The gate receives (∂/∂u[t])·u[t−1]·φ′."""
     steps, m = u.shape
-    zero, one, decay = u.dtype.type(0), u.dtype.type(1), u.dtype.type(alpha)
+    decay = u.dtype.type(alpha)
     carry, rest, thresholds = np.zeros(m, u.dtype), np.zeros(m, u.dtype), np.full(m, theta, u.dtype)
+    later, later_shunted = np.zeros(m, u.dtype), np.zeros(m, u.dtype)
     total, arctangent = np.empty(m, u.dtype), np.empty(m, u.dtype)
     for t in range(steps - 1, -1, -1):
-        g, gate, out, shunted = gs[t % len(gs)], rho[t], gx[t], gc[t]
-        later, later_shunted = (gx[t + 1], gc[t + 1]) if t + 1 < steps else (rest, rest)
-        before, direct = u[t - 1] if t else rest, gu[t] if len(gu) else rest
+        g = gs[t % len(gs)]
         if len(weight):
             total[:] = g
             _add_product(later, weight, total)
@@ -186,11 +219,9 @@ def gated_backward(
             _arctangent_slope(u[t], thresholds, arctangent)
         slope = slopes[t] if len(slopes) else arctangent
         for i in range(m):
-            carry[i] += g[i] * slope[i] + direct[i]
-            out[i] = carry[i] + decay * later[i]
-        for i in range(m):
-            derivative = gate[i] * (one - gate[i])
-            if clamp:
-                derivative = one if derivative > zero else zero
-            shunted[i] = decay * later_shunted[i] - carry[i] * before[i] * derivative
-            carry[i] *= gate[i]
+            carry[i] += g[i] * slope[i]
+        if len(gu):
+            _add(gu[t], carry)
+        _filter_back(carry, decay, later, gx[t])
+        _gate_back(rho[t], u[t - 1] if t else rest, clamp, carry, total)
+        _filter_back(total, decay, later_shunted, gc[t])
