@@ -29,7 +29,7 @@ def as_events(columns: Mapping[str, Array], place: str, sensor: tuple[int, ...] 
     if time is None or channel is None:
         raise InputError(f"{place}: events need the fields t and x, but it has {', '.join(columns) or 'none'}")
     t = columns[time]
-    for name in filter(None, (time, channel, polarity, "y" in columns and "y")):
+    for name in (name for name in columns if name in (time, channel, polarity, "y")):
         column = columns[name]
         if column.ndim != 1 or column.shape != t.shape or column.dtype.kind not in "biuf":
             raise InputError(f"{place}: {name!r} must hold one number per event, but is {column.dtype} {column.shape}")

@@ -12,6 +12,7 @@ from heptad.shared.errors import InputError
 from heptad.shared.files import uncompressed_name
 from heptad.snn.data import media, numpy_files, sensors
 from heptad.snn.data.arrays import list_stack
+from heptad.snn.data.gestures import list_trials
 from heptad.snn.data.heidelberg import list_hdf5
 from heptad.snn.data.idx import is_idx, read_idx
 from heptad.snn.data.indexes import list_index
@@ -49,6 +50,8 @@ def list_path(path: Path, options: Options, stack: ExitStack) -> Listing:
     if kind == "archive":
         return _list_tree(path, members(file, stack), options, stack)
     if kind == "table" and not pixel_delimiter(text := table_text(file)):
+        if not text.strip():
+            raise InputError(f"{path}: is empty")
         return _list_index(file, text, walk(path.parent), options, stack)
     if kind in _SINGLE or (kind == "numpy" and numpy_files.holds_one(file, options)):
         return _list_singles([(file, Position())], options, stack)
@@ -90,15 +93,21 @@ def _unpacked(files: list[File], stack: ExitStack) -> list[File]:
 
 def _list_tree(path: Path, files: list[File], options: Options, stack: ExitStack) -> Listing:
     files = sorted(without_packed_copies(files), key=lambda file: natural(file.name))
+    if trials := list_trials(files, options):
+        return trials
     data = [file for file in files if _format(file) in (*_SINGLE, "numpy", "hdf5", "idx")]
     tables = [file for file in files if _format(file) == "table"]
-    depth = min((file.name.count("/") for file in data), default=0)
+    depth = _shared_depth(data)
     indexes = [file for file in tables if file.base in _INDEXES and file.name.count("/") <= depth]
-    if data and len(indexes) == 1 and options.labels is None and not indexes[0].name.count("/") > _shared_depth(data):
+    if len(indexes) == 1 and any(_format(file) in (*_SINGLE, "numpy") for file in data) and options.labels is None:
         return _list_index(indexes[0], table_text(indexes[0]), files, options, stack)
+    lists = [file for file in files if file.base in ("validation_list.txt", "testing_list.txt")]
+    data = [file for file in data if not (lists and "_background_noise_/" in file.name)]
     placed = list(zip(data, positions([file.name for file in data], options.classes or ()), strict=True))
+    placed = _split_by_lists(placed, lists) if lists else placed
     in_classes = len({position.label for _, position in placed} - {None}) > 1
-    singles, collections = [], []
+    singles: list[tuple[File, Position]] = []
+    collections: list[tuple[File, Position]] = []
     for file, position in placed:
         single = _format(file) in _SINGLE
         if _format(file) == "numpy":
@@ -117,10 +126,20 @@ def _list_tree(path: Path, files: list[File], options: Options, stack: ExitStack
     if not singles and not collections:
         seen = f", only {some([file.name for file in files])}" if files else ""
         raise InputError(f"{path}: holds no recordings{seen}; pass {_KNOWN}")
-    used = {file.name for file, _ in singles + collections}
+    used = {file.name for file, _ in singles + collections} | {file.name for file in lists}
     if skipped := [file.name for file in files if file.name not in used and file.place != options.labels]:
         options.note(f"Passed over, as no recordings: {some(skipped)}.")
     return _list_singles(singles, options, stack) if singles else _list_collections(collections, options, stack)
+
+
+def _split_by_lists(placed: list[tuple[File, Position]], lists: list[File]) -> list[tuple[File, Position]]:
+    """Split as Speech Commands does: the files that no list names are for training."""
+    splits = {
+        "".join(file.name.rpartition("/")[:2]) + line.strip(): split_within(file.base)
+        for file in lists
+        for line in table_text(file).split("\n")
+    }
+    return [(file, replace(position, split=splits.get(file.name, "train"))) for file, position in placed]
 
 
 def _shared_depth(files: list[File]) -> int:
@@ -169,6 +188,7 @@ def _list_collections(placed: list[tuple[File, Position]], options: Options, sta
     named = {(file.name.rpartition("/")[0], name) for file, _ in placed for name in _label_files(file)}
     placed = [(f, p) for f, p in placed if (f.name.rpartition("/")[0], f.base) not in named]
     whole = Listing()
+    sources: dict[str, list[str]] = {}
     for file, position in placed:
         names = _label_files(file)
         beside = [other for other in folders[file.name.rpartition("/")[0]] if other.base in names]
@@ -178,6 +198,11 @@ def _list_collections(placed: list[tuple[File, Position]], options: Options, sta
             options.note(f"{file.name} names no split, and counts as training data.")
         whole.entries += [entry if entry.split or not split else replace(entry, split=split) for entry in part.entries]
         whole.classes = whole.classes or part.classes
+        for name in {entry.split or split or "train" for entry in part.entries}:
+            sources.setdefault(name, []).append(file.name)
+    for joined in sources.values():
+        if len(joined) > 1:
+            options.note(f"Read as one set: {some(joined)}.")
     return whole
 
 

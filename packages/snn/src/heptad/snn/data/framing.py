@@ -138,6 +138,8 @@ def _cells(events: Events, place: str, encoding: Encoding, options: Options) -> 
         if other is None:
             raise InputError(f"{place}: its addresses span {extent}, which is outside a sensor of {sensor}")
         sensor = other
+    elif events.sensor is None and extent == _usual_sensor(extent) != expected and len(extent) == 3:
+        options.note(f"Some events span only {extent} of a sensor of {expected}; are they from a smaller camera?")
     if sensor != expected:
         options.note(f"Events from a sensor of {sensor} were rescaled to frames of {encoding.shape}.")
     cell = np.zeros(len(events.t), np.int64)

@@ -11,12 +11,13 @@ from heptad.snn.data.recordings import Array
 from heptad.snn.data.tree import File
 
 MOST_BYTES = 1 << 31
+_NAME = re.compile(r"(\.idx\d?|idx\d[-_][a-z]+|ubyte)$")
 _TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
 def is_idx(file: File) -> bool:
     """Tell by the name, as in t10k-images-idx3-ubyte or train-images.idx3-ubyte."""
-    return bool(re.search(r"(\.idx\d?|idx\d[-._]\w+|ubyte)$", file.base))
+    return bool(_NAME.search(file.base))
 
 
 def read_idx(file: File) -> Array:

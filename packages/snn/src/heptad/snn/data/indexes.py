@@ -71,7 +71,8 @@ def list_index(
             raise table.error(row, "split", "is none of train, validation and test")
         if options.labelled and blank[row] and not all(blank) and split_named(cell) != "test":
             raise table.error(row, "label", "names no class")
-        name, place, reader = file.name, file.place, partial(load, file)
+        name, place = file.name, file.place
+        reader: Callable[[], Recording] = partial(load, file)
         if start is not None:
             if file.suffix not in media.AUDIO:
                 raise table.error(row, "start", f"marks a segment, but {file.name} is not audio")

@@ -13,6 +13,7 @@ AUDIO = {".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".ai
 IMAGES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm"}
 MOST_SAMPLES = 1 << 28
 MOST_PIXELS = 1 << 26
+_ORIENTATION = 0x0112
 # Pillow goes by content, and would hand some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
@@ -70,10 +71,11 @@ def from_pillow(image: Any) -> Picture:
     """Return an image as a viewer shows it: upright, and on white where it is transparent."""
     from PIL import Image, ImageOps
 
-    image = ImageOps.exif_transpose(image)
+    if image.getexif().get(_ORIENTATION, 1) != 1:
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         return Picture(np.asarray(image, np.float32)[None] / np.float32(1 if image.mode == "F" else 65535))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return Picture(np.atleast_3d(np.asarray(image.convert(mode))).transpose(2, 0, 1))
+    return Picture(np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode))).transpose(2, 0, 1))

@@ -68,13 +68,17 @@ def read_samples(source: Any, *, split: str | None = None, **keywords: Unpack[Re
 def read_splits(source: Any, **keywords: Unpack[ReadOptions]) -> dict[str, Samples]:
     """Read the parts "train", "validation" and "test" that a source has, with the options of `read_samples`.
 
-    A source without parts is all "train". Each part gets the encoding and the classes of the first.
+    A source with one part is all "train". Each part gets the encoding and the classes of the first.
     """
     options = _options(keywords)
     splits = {}
     with ExitStack() as stack:
         listing = _list(source, options, stack)
-        for name, entries in _parts(listing).items():
+        parts = _parts(listing)
+        if len(parts) == 1 and "train" not in parts:
+            options.note(f"The only part is named {next(iter(parts))}, so the data counts as not split.")
+            parts = {"train": listing.entries}
+        for name, entries in parts.items():
             part = splits[name] = _encode(entries, listing.entries, listing, replace(options, notes=[*options.notes]))
             options = replace(options, encoding=part.encoding, classes=part.classes or None)
     return splits
@@ -163,7 +167,7 @@ def _encode(entries: list[Entry], everything: list[Entry], listing: Listing, opt
     first, encoding = entries[0].load(), options.encoding
     # Frames that were made elsewhere can stand in for events or audio, if their shape is right.
     if encoding and first.kind != encoding.kind and (first.kind != "frames" or encoding.still):
-        raise InputError(f"{entries[0].place}: holds {KINDS[first.kind]}, but the model takes {KINDS[encoding.kind]}")
+        raise InputError(f"{entries[0].place}: holds {KINDS[first.kind]}, not {KINDS[encoding.kind]}")
     store: Store
     if first.kind == "images":
         encoding, store = frame_stills(entries, encoding, options)

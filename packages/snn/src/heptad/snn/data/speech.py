@@ -38,4 +38,4 @@ def spikes(wave: Array, *, rate: int, dt: float, steps: int, window: float, band
         return np.zeros((steps, bands), np.uint8)
     level = 10 * np.log10(np.maximum(power / peak, 1e-30))
     total = np.floor(np.cumsum(np.maximum(1 + level / range_db, 0) ** 2, axis=0))
-    return (np.diff(total, axis=0, prepend=0) > 0).astype(np.uint8)
+    return np.asarray(np.diff(total, axis=0, prepend=0) > 0, np.uint8)

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 
 from heptad.shared.errors import InputError
@@ -35,12 +35,12 @@ class File:
     place: str  # what an error calls it, and its path if it is on disk
     member: Callable[[], bytes] | None = None
 
-    @property
+    @cached_property
     def base(self) -> str:
         """The name without its folders, or any suffix of compression, in lower case."""
         return re.sub(r"\.(gz|xz|bz2)$", "", self.name.rpartition("/")[2].lower())
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         """The suffix that tells the format."""
         return "".join(self.base.rpartition(".")[1:]) if "." in self.base else ""
@@ -109,7 +109,8 @@ def walk(folder: Path) -> list[File]:
 
 def members(archive: File, stack: ExitStack) -> list[File]:
     """Return the files in a zip or tar archive, without clutter. Nothing is written under a member's name."""
-    files, total = [], 0
+    files: list[File] = []
+    total = 0
     try:
         for name, size, opener in _contents(archive, stack):
             total += size + 512
