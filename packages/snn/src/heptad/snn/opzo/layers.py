@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..architecture import Architecture
-from ..neurons.lif import RESETS
+from ..neurons.layout import can_fuse
 from ..synapses import STANDARDISING_FLOOR, Synapse
-from . import steps
+from .steps import Neurons, SparseProduct
 
 Shape = tuple[int, ...]
 
@@ -47,6 +47,8 @@ class Link:
         """Return what reaches the synapse of x, which is (batch, *before)."""
         for size in self.pools:
             x = functional.avg_pool2d(x, size)
+        if x.dim() == 2:
+            return x
         return x.flatten(1) if self.dense else x.contiguous(memory_format=torch.channels_last)
 
     def send(self, received: Tensor) -> Tensor:
@@ -123,47 +125,63 @@ class Trace:
 
 
 class Layer:
-    """A link and its neurons, from rest. With a `constant` input, the link sends once and gathers once."""
+    """A link and its neurons, from rest.
 
-    def __init__(self, link: Link, architecture: Architecture, *, constant: bool) -> None:
-        a = architecture
-        self.link, self.constant, self.surrogate = link, constant, a.surrogate
-        self.dynamics = steps.Dynamics(*map(float, (a.beta, a.threshold, *RESETS[a.reset])))
-        self.alpha = a.alpha if a.neuron == "cuba" else 0.0
-        self.trace = Trace(self.alpha, a.beta)
-        self.u, self.s, self.distance = (torch.zeros_like(link.total) for _ in range(3))
+    The `first` layer's input is the data: if that is a still image, the link sends once and gathers once, and if it is
+    a recording, it is likely to be sparse.
+    """
+
+    def __init__(self, link: Link, architecture: Architecture, *, first: bool) -> None:
+        self.link, self.constant = link, first and architecture.still
+        self.sparse = first and not self.constant and link.dense and can_fuse(link.total)
+        self.neurons = Neurons(architecture, link.total)
+        self.alpha = architecture.alpha if architecture.neuron == "cuba" else 0.0
+        self.trace = Trace(self.alpha, architecture.beta)
         self.current = torch.zeros_like(link.total) if self.alpha else None
-        self.received: Tensor | None = None
+        self.image: Tensor | None = None
         self.drive: Tensor | None = None
+        self.product: SparseProduct | None = None
 
-    def advance(self, x: Tensor, jitter: Tensor | None) -> None:
-        """Charge and fire, for x of shape (batch, *before)."""
+    def advance(self, x: Tensor, jitter: Tensor | None) -> Tensor:
+        """Charge and fire, for x of shape (batch, *before). The next step overwrites the spikes that are returned."""
         if self.constant:
-            if self.received is None or self.drive is None:
-                self.received = self.link.receive(x)
-                self.drive = self.link.send(self.received)
+            if self.drive is None:
+                self.image = self.link.receive(x)
+                self.drive = self.link.send(self.image)
             drive = self.drive
             self.trace.add(None)
         else:
             received = self.link.receive(x)
-            drive = self.link.send(received)
+            drive = self._send(received)
             self.trace.add(received)
         if self.current is not None:
             drive = self.current.mul_(self.alpha).add_(drive)
-        steps.fire(drive, self.u, self.s, self.distance, self.dynamics, jitter)
+        self.neurons.fire(drive, jitter)
+        return self.neurons.s
 
     def learn(self, signal: Tensor) -> None:
         """Turn the signal g at the spikes into δ = g ⊙ ψ(u), in place, and add δ·âᵀ to the gradient."""
-        steps.gate(signal, self.distance, self.link.total, self.trace.unit, self.surrogate)
+        self.neurons.gate(signal, self.trace.unit)
         if not self.constant:
             self.link.gather(self.trace.value, signal)
 
     def flush(self, scale: float) -> None:
-        """Hand the gradient to the parameters, whose values may then change."""
-        if self.received is not None:
-            self.link.gather(self.received, self.link.total)
+        """Hand the gradient to the parameters."""
+        if self.image is not None:
+            self.link.gather(self.image, self.link.total)
         self.link.flush(scale)
-        self.drive = None
+
+    def load(self) -> None:
+        """Take the synapse's present weights."""
+        self.link.load()
+        self.drive = self.product = None
+
+    def _send(self, received: Tensor) -> Tensor:
+        if self.sparse:
+            self.product = self.product or SparseProduct(self.link.weight, self.link.bias)
+            if (drive := self.product(received)) is not None:
+                return drive
+        return self.link.send(received)
 
 
 def unstandardise(gradient: Tensor, rows: Tensor, gain: Tensor, scale: float) -> tuple[Tensor, Tensor]:

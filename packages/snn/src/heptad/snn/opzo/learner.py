@@ -42,6 +42,15 @@ class Learner(nn.Module):
         return self._network[0]
 
     @torch.no_grad()
+    def inherit(self, other: "Learner") -> None:
+        """Go on from another learner's local readouts, and from its feedback if that estimates the same thing."""
+        own, names = self.state_dict(), ("rule", "perturb", "intermediate", "feedback_scale")
+        alike = all(getattr(self.settings, name) == getattr(other.settings, name) for name in names)
+        for name, value in other.state_dict().items():
+            if name in own and (alike or name.startswith("feedback.readouts.")):
+                own[name].copy_(value)
+
+    @torch.no_grad()
     def accumulate(
         self, x: Tensor, labels: Tensor, lengths: Tensor | None = None, batch: "Batch | None" = None
     ) -> float:
@@ -76,7 +85,7 @@ class Learner(nn.Module):
 
     @torch.no_grad()
     def begin(self, samples: int, batch: "Batch | None" = None) -> Sweep:
-        """Return the state at rest for new recordings. Without a batch there is no budget, so α keeps its first value."""
+        """Return the state at rest for new recordings. Without a batch and its budget, α keeps its first value."""
         first, last = self.settings.noise
         if batch is None:
             self.draws += 1

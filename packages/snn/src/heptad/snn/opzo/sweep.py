@@ -10,10 +10,10 @@ from ..architecture import parse_layers
 from ..network import Network, Pool
 from ..settings import Settings
 from ..synapses import Synapse
-from . import steps
 from .feedback import Feedback
 from .layers import Layer, Link, as_frames
 from .noise import Noise
+from .steps import score
 
 
 class Sweep:
@@ -30,16 +30,17 @@ class Sweep:
         self.feedback, self.settings, self.noise, self.alpha = feedback, settings, noise, alpha
         self.dropout, self.time = a.dropout, 0
         *links, readout = _links(network, samples)
-        self.layers = [Layer(link, a, constant=a.still and not i) for i, link in enumerate(links)]
+        self.layers = [Layer(link, a, first=not i) for i, link in enumerate(links)]
         self.last, middle = len(links), settings.intermediate or 0
         self.tops = [middle - 1 if i < middle else self.last for i in range(self.last)]
         self.heads = {self.last: readout}
         for key, synapse in feedback.readouts.items():
             assert isinstance(synapse, Synapse)
             self.heads[int(key)] = Link(synapse, (), (feedback.sizes[int(key)],), (a.classes,), samples)
+        self.parts: list[Layer | Link] = [*self.layers, *self.heads.values()]
         self.matrices = feedback.matrices()
         self.masks: list[Tensor] = []
-        self.rates = [torch.zeros_like(layer.s) for layer in self.layers] if settings.rate_penalty else []
+        self.rates = [torch.zeros_like(link.total) for link in links] if settings.rate_penalty else []
         self.z: list[Tensor] = []
         self.sign = -1.0
         self.received: dict[int, Tensor] = {}
@@ -59,12 +60,13 @@ class Sweep:
         if noisy:
             self._next_noise()
         size, on_spikes = self.sign * self.alpha, settings.perturb == "spikes"
-        x = frame if self.layers[0].drive is not None else frame.to(self.loss.dtype)
+        x = frame.to(self.loss.dtype)
         for i, layer in enumerate(self.layers):
-            layer.advance(x, size * self.z[i] if noisy and not on_spikes else None)
+            x = layer.advance(x, size * self.z[i] if noisy and not on_spikes else None)
             if self.rates:
-                self.rates[i].lerp_(layer.s, 1 / self.time)
-            x = layer.s * self.masks[i] if training and self.masks else layer.s
+                self.rates[i].lerp_(x, 1 / self.time)
+            if training and self.masks:
+                x = x * self.masks[i]
             if noisy and on_spikes:
                 x = torch.add(x, self.z[i], alpha=size)
             if training and i in self.heads:
@@ -77,7 +79,7 @@ class Sweep:
         settings, losses, errors = self.settings, {}, {}
         for key, head in self.heads.items():
             scaled = weights if key in self.tops else settings.local_loss * weights
-            losses[key], errors[key] = steps.score(
+            losses[key], errors[key] = score(
                 self.outputs[key], labels, scaled, settings.label_smoothing, settings.squared_error
             )
             head.gather(self.received[key], errors[key])
@@ -111,7 +113,7 @@ class Sweep:
 
     def flush(self, scale: float = 1.0, mean: Callable[[list[Tensor]], None] | None = None) -> None:
         """Add `scale` times the gradients to `.grad`, and update M. `mean` averages tensors over the processes."""
-        for part in (*self.layers, *self.heads.values()):
+        for part in self.parts:
             part.flush(scale)
         if self.estimate is None:
             return
@@ -128,11 +130,11 @@ class Sweep:
 
     def load(self) -> None:
         """Take up the weights after they have changed."""
-        for link in (*(layer.link for layer in self.layers), *self.heads.values()):
-            link.load()
+        for part in self.parts:
+            part.load()
 
     def jacobians(self, weights: Tensor) -> list[Tensor]:
-        """Return this step's ∂(top's output)/∂spikes by the surrogate, (classes, n), summed over the weighted samples."""
+        """Return each layer's ∂(top's output)/∂spikes in this step, (classes, n), summed over the weighted samples."""
         classes = self.heads[self.last].total.shape[1]
         result = [weights.new_empty(classes, size) for size in self.feedback.sizes]
         for j, unit in enumerate(torch.eye(classes, dtype=weights.dtype, device=weights.device)):
@@ -140,7 +142,7 @@ class Sweep:
             for i in reversed(range(self.last)):
                 signal = self.heads[i].back(error) if self.tops[i] == i else self._above(i).back(signal)
                 result[i][j] = signal.sum(0)
-                signal *= steps.slope(self.layers[i].distance, self.layers[i].surrogate)
+                signal *= self.layers[i].neurons.slope()
         return result
 
     def _above(self, i: int) -> Link:
