@@ -19,6 +19,7 @@ SCRIPT_PACKAGE := $(patsubst %/benchmarks/$(M).py,%,$(SCRIPT))
 # The group whose demo stands for each package.
 DEMO_graphical := mrf
 DEMO_sciml := pde
+DEMO_snn := snn
 
 .PHONY: help install demo test lint build bench tox
 

@@ -54,8 +54,8 @@ class Architecture:
     """A network before it has weights.
 
     `shape` is one input frame. A `still` input is one frame, shown for `steps` steps. For other input, `steps` is only
-    the number of PIT's scales. `beta` is the potential's decay a step, `alpha` the synaptic current's, `leak` DGN's g_l,
-    and `levels` the largest count of an integer neuron. `readout_gain` multiplies the readout's weights.
+    the number of PIT's scales. `beta` is the potential's decay a step, `alpha` the synaptic current's, `leak` DGN's
+    g_l, and `levels` the largest count of an integer neuron. `readout_gain` multiplies the readout's weights.
     """
 
     shape: tuple[int, ...]

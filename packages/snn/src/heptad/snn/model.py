@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -14,10 +13,10 @@ from heptad.shared.files import PathLike
 from heptad.shared.folders import open_folder, save_folder
 
 from .architecture import Architecture
+from .classifier import Classifier
 from .data import Encoding, Samples, read_samples
 from .network import Network
 from .neurons.base import Neuron
-from .scoring import logits
 from .settings import Settings
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ _DERIVED = {"alpha", "beta", "threshold", "graded_spikes_factor", "reset_mechani
 
 
 @dataclass
-class Model:
+class Model(Classifier):
     """A network, the `encoding` that turns files into its input, and the names of its `classes`.
 
     `learner` holds an online rule's feedback. `history` has a row per validation, `validation` is that of these
@@ -57,14 +56,6 @@ class Model:
             return source
         classes = self.classes if labelled else None
         return read_samples(source, encoding=self.encoding, classes=classes, labelled=labelled, **options)
-
-    def probabilities(self, source: Any) -> NDArray[np.float64]:
-        """Return the softmax of the logits, (samples, classes)."""
-        return logits(self.network, self.read(source, labelled=False)).double().softmax(1).numpy()
-
-    def predict(self, source: Any) -> list[str]:
-        """Return the class of each sample in a file, a folder or a data set."""
-        return [self.classes[i] for i in self.probabilities(source).argmax(1)]
 
 
 def save_model(model: Model, folder: PathLike) -> None:

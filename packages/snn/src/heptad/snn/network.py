@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from snntorch import surrogate
@@ -68,11 +69,11 @@ class Residual(nn.Module):
     def forward(self, x: Tensor, spikes: list[Tensor]) -> Tensor:
         first = self.fire1(x, spikes)
         result: Tensor = self.conv2(self.fire2(self.conv1(first), spikes))
-        return result + (x if self.shortcut is None else self.shortcut(first))  # type: ignore[no-any-return]
+        return result + (x if self.shortcut is None else self.shortcut(first))
 
 
 class Network(nn.Module):
-    """`stages` holds `Synapse`, `Fire`, `Pool` and `Residual` in order. A DGN has its own synapses, so is a `Fire` alone."""
+    """`stages` are `Synapse`, `Fire`, `Pool` and `Residual`. A DGN has its own synapses, so it is a `Fire` alone."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -110,11 +111,11 @@ class Network(nn.Module):
         spikes: list[Tensor] = []
         for stage in self.stages:
             x = stage(x, spikes) if isinstance(stage, Fire | Residual) else stage(x)
-        if isinstance(self.readout, DGN):
+        if self.architecture.readout == "gated":
             return Activity(time_mean(self.outputs(x), lengths), spikes, x)
         # The readout is linear, so it needs only the mean rates.
-        rates = time_mean(x, lengths).flatten(1)
-        return Activity(functional.linear(rates, self.readout.matrix(), self.readout.bias), spikes, x)
+        rates, readout = time_mean(x, lengths).flatten(1), cast(Synapse, self.readout)
+        return Activity(functional.linear(rates, readout.matrix(), readout.bias), spikes, x)
 
     def outputs(self, features: Tensor) -> Tensor:
         """Return the readout at every step, (steps, batch, classes)."""

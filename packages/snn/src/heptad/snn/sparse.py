@@ -5,23 +5,27 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from .jit import exact, fast
 from .neurons.layout import can_fuse
 
 Array = NDArray[Any]
 Rows = tuple[Array, Array, Array]
 # Above this share of non-zero inputs, the dense product is as quick.
 DENSITY = 0.2
+# With this few outputs, finding the non-zero inputs takes longer than one dense product.
+NARROW = 48
 _READABLE = (torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32, torch.float64)
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "fastmath": {"contract", "reassoc", "nsz"}}
 
 
 def project(x: Tensor, weights: Sequence[Tensor], bias: Tensor | None = None) -> list[Tensor]:
     """Return x·Wᵀ for each W of shape (out, in). x is (rows, in), and may hold integer counts."""
+    if bias is None and x.is_floating_point() and sum(map(len, weights)) <= NARROW:
+        stacked = torch.cat(list(weights))
+        return list((x.to(stacked.dtype) @ stacked.T).chunk(len(weights), 1))
     if can_fuse(weights[0]) and x.device.type == "cpu" and x.dtype in _READABLE and len(x):
         array, most = x.detach().contiguous().numpy(), int(DENSITY * x.numel())
         starts, columns = np.empty(len(x) + 1, np.int64), np.empty(most + x.shape[1], np.uint32)
@@ -48,13 +52,14 @@ class _Product(torch.autograd.Function):
         (weight,), g_weight = ctx.saved_tensors, None
         if ctx.needs_input_grad[1]:
             total = np.zeros(weight.shape[::-1], ctx.rows[2].dtype)
-            _accumulate(*ctx.rows, gradient.contiguous().numpy(), total)
+            starts, columns, values = ctx.rows
+            _accumulate(starts, columns, values, gradient.contiguous().numpy(), total)
             g_weight = torch.from_numpy(_transposed(total))
         g_input = gradient @ weight if ctx.needs_input_grad[0] else None
         return g_input, g_weight, gradient.sum(0) if ctx.needs_input_grad[2] else None, None
 
 
-@njit(cache=True, nogil=True)
+@exact
 def _compress(x: Array, most: int, starts: Array, columns: Array, values: Array) -> bool:
     """List the non-zero entries row by row, or give up once there are more than `most`."""
     count = np.uint64(0)
@@ -73,7 +78,7 @@ def _compress(x: Array, most: int, starts: Array, columns: Array, values: Array)
     return True
 
 
-@njit(**_OPTIONS)
+@fast
 def _transposed(a: Array) -> Array:
     out = np.empty((a.shape[1], a.shape[0]), a.dtype)
     for start in range(0, len(a), 8):
@@ -85,7 +90,7 @@ def _transposed(a: Array) -> Array:
     return out
 
 
-@njit(**_OPTIONS)
+@fast
 def _multiply(starts: Array, columns: Array, values: Array, weight: Array, bias: Array, out: Array) -> None:
     n = out.shape[1]
     for r in range(len(out)):
@@ -104,7 +109,7 @@ def _multiply(starts: Array, columns: Array, values: Array, weight: Array, bias:
                 out[r, i] += a * weight[p, i]
 
 
-@njit(**_OPTIONS)
+@fast
 def _accumulate(starts: Array, columns: Array, values: Array, gradient: Array, total: Array) -> None:
     for r in range(len(gradient)):
         for k in range(starts[r], starts[r + 1]):

@@ -30,7 +30,7 @@ def transmit(x: Tensor, weights: Sequence[Tensor], bias: Tensor | None = None, s
 
 
 def _as_sequence(rows: Tensor, x: Tensor) -> Tensor:
-    result: Tensor = rows.unflatten(0, (-1, x.shape[1]))
+    result = torch.unflatten(rows, 0, (-1, x.shape[1]))
     return result if len(result) == len(x) else result.expand(len(x), *result.shape[1:])
 
 

@@ -1,11 +1,10 @@
 """The compiled loop that turns sparse events into a batch."""
 
-from numba import njit
-
 from heptad.snn.data.recordings import Array
+from heptad.snn.jit import exact
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@exact
 def scatter(out: Array, first: Array, lengths: Array, edges: Array, cells: Array, counts: Array) -> None:
     """Write into zeros (T, B, F). Step t of sample b is cells[edges[first[b] + t] : edges[first[b] + t + 1]]."""
     for b in range(len(first)):

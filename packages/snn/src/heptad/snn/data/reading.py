@@ -25,6 +25,10 @@ from heptad.snn.data.stills import frame_stills
 from heptad.snn.data.stores import Store
 
 
+class MissingPartError(InputError):
+    """The source has no part of the name that was asked for."""
+
+
 class ReadOptions(TypedDict, total=False):
     """The keywords of `read_samples` and `read_splits`."""
 
@@ -58,7 +62,7 @@ def read_samples(source: Any, *, split: str | None = None, **keywords: Unpack[Re
         listing = _list(source, options, stack)
         parts = _parts(listing)
         if split is not None and split not in parts:
-            raise InputError(f"{_shown(source)}: has no part {split!r}, only {', '.join(parts)}")
+            raise MissingPartError(f"{_shown(source)}: has no part {split!r}, only {', '.join(parts)}")
         if split is None and len(parts) > 1:
             options.note(f"The parts {', '.join(parts)} were read as one.")
         entries = parts[split] if split else listing.entries

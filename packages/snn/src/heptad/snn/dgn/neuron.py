@@ -27,7 +27,7 @@ class Record:
     gates: Tensor
 
 
-class DGN(Neuron, snntorch.Synaptic):
+class DGN(Neuron, snntorch.Synaptic):  # type: ignore[misc]
     """A layer of gated neurons with its synapses, so that it stands for a `Linear` and the neuron behind it.
 
         D[t] = α·D[t−1] + x[t],  with α = exp(−Δt/τ_s)
@@ -40,6 +40,8 @@ class DGN(Neuron, snntorch.Synaptic):
     """
 
     states = ("syn", "mem")
+    recurrent_weight: nn.Parameter | None
+    recurrent_conductance: nn.Parameter | None
 
     def __init__(
         self,
@@ -82,10 +84,12 @@ class DGN(Neuron, snntorch.Synaptic):
         w, c = (self.recurrent_weight, self.recurrent_conductance) if recurrent else (self.weight, self.conductance)
         if c is None:
             return []
-        if w is None:
-            assert self.reversal is not None
-            w = self.reversal.view(-1, *[1] * (c.dim() - 1)) * c
-        return [w, c] if self.dt == 1 else [self.dt * w, self.dt * c]
+        if self.reversal is None:
+            assert w is not None
+            pair: list[Tensor] = [w, c]
+        else:
+            pair = [self.reversal.view(-1, *[1] * (c.dim() - 1)) * c, c]
+        return pair if self.dt == 1 else [self.dt * matrix for matrix in pair]
 
     def rest(self, x: Tensor) -> tuple[Tensor, ...]:
         sides = [-(-side // self.stride) for side in x.shape[2:]] if self.conductance.dim() > 2 else []
@@ -108,14 +112,14 @@ class DGN(Neuron, snntorch.Synaptic):
         return self.record(x).spikes
 
     def record(self, x: Tensor) -> Record:
-        """Run a whole input, (steps, batch, in_features), from rest. The filter is linear, so it follows the product."""
+        """Run (steps, batch, in_features) from rest. The filter is linear, so it can follow the product."""
         wanted = self.conductance.shape[1]
         if x.dim() < 3 or not len(x) or (x.shape[2] if self.conductance.dim() > 2 else x[0, 0].numel()) != wanted:
             raise InputError(f"this layer takes (steps, batch, {wanted}), not {tuple(x.shape)}")
         current, conductance = transmit(x, self.matrices(), stride=self.stride)
         if can_fuse(current):
-            feedback = self.matrices(recurrent=True) or [None, None]
-            return Record(*_Fused.apply(current, conductance, *feedback, self))
+            weight, gating = self.matrices(recurrent=True) or (None, None)
+            return Record(*_Fused.apply(current, conductance, weight, gating, self))
         (syn, v), steps = self.rest(x[0]), []
         for drive in torch.stack([current, conductance], 1).unbind():
             spikes, syn, v, rho = self._advance(drive, syn, v)
@@ -139,9 +143,9 @@ class _Fused(torch.autograd.Function):
         ctx.layout, ctx.surrogate = layout, neuron.surrogate
         ctx.constants = alpha, _, clamp = neuron.filter, theta, neuron.gate == "clamp"
         arrays = layout.empty(), layout.empty(), layout.empty()
-        feedback = [layout.matrix(None if matrix is None else matrix.T) for matrix in (weight, gating)]
+        w, c = (layout.matrix(None if matrix is None else matrix.T) for matrix in (weight, gating))
         constants = alpha, 1 - neuron.leak * neuron.dt, theta, theta if neuron.firing else 0.0, clamp
-        kernels.gated_forward(layout.flat(current), layout.flat(conductance), *constants, *feedback, *arrays)
+        kernels.gated_forward(layout.flat(current), layout.flat(conductance), *constants, w, c, *arrays)
         v, rho, spikes = map(layout.tensor, arrays)
         ctx.save_for_backward(v, rho, weight, gating)
         ctx.mark_non_differentiable(rho)
@@ -151,11 +155,12 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gs: Tensor | None, gv: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-        (v, rho, weight, gating), layout, theta = ctx.saved_tensors, ctx.layout, ctx.constants[1]
+        (v, rho, weight, gating), (alpha, theta, clamp), layout = ctx.saved_tensors, ctx.constants, ctx.layout
         gs = v.new_zeros(()).expand(v.shape) if gs is None else gs
-        sequences = map(layout.whole, (gv, v, rho, surrogate_slopes(ctx.surrogate, v, theta)))
+        slopes = layout.whole(surrogate_slopes(ctx.surrogate, v, theta))
+        sequences = layout.flat(gs), layout.whole(gv), layout.whole(v), layout.whole(rho), slopes
         arrays, feedback = (layout.empty(), layout.empty()), (layout.matrix(weight), layout.matrix(gating))
-        kernels.gated_backward(layout.flat(gs), *sequences, *ctx.constants, *feedback, *arrays)
+        kernels.gated_backward(*sequences, alpha, theta, clamp, *feedback, *arrays)
         gx, gc = map(layout.tensor, arrays)
         if not any(ctx.needs_input_grad[2:4]):
             return gx, gc, None, None, None

@@ -10,23 +10,23 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.extending import overload
 from numpy.typing import NDArray
 
+from ..jit import exact, fast
+
 Array = NDArray[Any]
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
-_FAST: dict[str, Any] = {**_OPTIONS, "fastmath": {"contract", "reassoc", "nsz"}}
 
 
-def _sigmoid(x: float) -> float:
+def _sigmoid(x: Any) -> Any:
     return 1 / (1 + math.exp(-x))
 
 
-@overload(_sigmoid, jit_options={"error_model": "numpy", "fastmath": {"contract"}})
+@overload(_sigmoid, jit_options={"error_model": "numpy", "fastmath": {"contract"}})  # type: ignore[untyped-decorator]
 def _choose_sigmoid(x: Any) -> Any:
     if x != types.float32:
-        return lambda x: 1 / (1 + math.exp(-x))
+        return _sigmoid
     f = np.float32
 
     # A call to exp would keep the loop from being vectorised. e^y = 2^n·e^r with |r| ≤ ln(2)/2, to 3e-7.
@@ -41,7 +41,7 @@ def _choose_sigmoid(x: Any) -> Any:
     return polynomial
 
 
-@njit(**_FAST)
+@fast
 def _add_spikes(spikes: Array, weight: Array, total: Array) -> None:
     """total += spikes·weight for each sample, where spikes are 0 or 1 and weight is (from, to)."""
     n = len(weight)
@@ -53,7 +53,7 @@ def _add_spikes(spikes: Array, weight: Array, total: Array) -> None:
                     row[i] += weight[j, i]
 
 
-@njit(**_FAST)
+@fast
 def _add_product(gradient: Array, weight: Array, total: Array) -> None:
     """total += gradient·weight for each sample, where weight is (to, from)."""
     n = len(weight)
@@ -69,7 +69,7 @@ def _add_product(gradient: Array, weight: Array, total: Array) -> None:
                 row[i] += g[j] * weight[j, i]
 
 
-@njit(**_FAST)
+@fast
 def _arctangent_slope(u: Array, theta: Array, slope: Array) -> None:
     """snnTorch's default surrogate, 1/(1 + (π(u − θ))²)."""
     one, pi = u.dtype.type(1), u.dtype.type(math.pi)
@@ -78,13 +78,13 @@ def _arctangent_slope(u: Array, theta: Array, slope: Array) -> None:
         slope[i] = one / (one + d * d)
 
 
-@njit(**_FAST)
+@fast
 def _add(term: Array, total: Array) -> None:
     for i in range(len(total)):
         total[i] += term[i]
 
 
-@njit(**_FAST)
+@fast
 def _leak_back(g: Array, slope: Array, u: Array, theta: Array, beta: Array, kept: Any, carry: Array) -> None:
     """Take the gradient at the potential one step back. A neuron that fired passes on the share `kept` of it."""
     one = u.dtype.type(1)
@@ -92,13 +92,13 @@ def _leak_back(g: Array, slope: Array, u: Array, theta: Array, beta: Array, kept
         carry[i] = g[i] * slope[i] + beta[i] * carry[i] * (kept if u[i] > theta[i] else one)
 
 
-@njit(**_FAST)
+@fast
 def _filter_back(g: Array, decay: Any, later: Array, out: Array) -> None:
     for i in range(len(g)):
         later[i] = out[i] = g[i] + decay * later[i]
 
 
-@njit(**_FAST)
+@fast
 def _gate_back(gate: Array, before: Array, clamp: bool, carry: Array, out: Array) -> None:
     """Split the gradient at the potential between the conductance, `out`, and the potential a step before."""
     zero, one = gate.dtype.type(0), gate.dtype.type(1)
@@ -111,7 +111,7 @@ def _gate_back(gate: Array, before: Array, clamp: bool, carry: Array, out: Array
         carry[i] = g * rho
 
 
-@njit(**_OPTIONS)
+@exact
 def leaky_forward(
     x: Array, alpha: float, beta: Array, theta: Array, reset: Array, weight: Array, u: Array, s: Array
 ) -> None:
@@ -140,7 +140,7 @@ def leaky_forward(
             spikes[i] = one if value > theta[i] else zero
 
 
-@njit(**_FAST)
+@fast
 def leaky_backward(
     gs: Array, gu: Array, u: Array, slopes: Array, alpha: float, beta: Array, theta: Array, z: float, weight: Array,
     gx: Array,
@@ -165,7 +165,7 @@ def leaky_backward(
         _filter_back(carry, decay, later, gx[t])
 
 
-@njit(**_OPTIONS)
+@exact
 def gated_forward(
     current: Array, conductance: Array, alpha: float, resting: float, theta: float, subtract: float, clamp: bool,
     weight: Array, gating: Array, u: Array, rho: Array, s: Array,
@@ -197,7 +197,7 @@ def gated_forward(
             spikes[i] = one if value > threshold else zero
 
 
-@njit(**_FAST)
+@fast
 def gated_backward(
     gs: Array, gu: Array, u: Array, rho: Array, slopes: Array, alpha: float, theta: float, clamp: bool,
     weight: Array, gating: Array, gx: Array, gc: Array,

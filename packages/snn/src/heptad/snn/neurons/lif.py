@@ -62,7 +62,7 @@ class _Leaky(Neuron):
         return result
 
 
-class LIF(_Leaky, snntorch.Leaky):
+class LIF(_Leaky, snntorch.Leaky):  # type: ignore[misc]
     """u[t] = β·u[t−1] + x[t] − θ·s[t−1], and s[t] = 1 where u[t] > θ: `snntorch.Leaky`, spike for spike.
 
     β and θ are numbers, or tensors that broadcast over a step. `reset_mechanism` is "subtract" (above), "immediate"
@@ -96,7 +96,7 @@ class LIF(_Leaky, snntorch.Leaky):
         )
 
 
-class CubaLIF(_Leaky, snntorch.Synaptic):
+class CubaLIF(_Leaky, snntorch.Synaptic):  # type: ignore[misc]
     """A `LIF` driven by the current I[t] = α·I[t−1] + x[t], as `snntorch.Synaptic` is.
 
     A reset to zero clears the potential before the next input arrives, as in NIR. snnTorch's drops that input too.
@@ -141,11 +141,11 @@ class _Fused(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         layout = Layout(x.shape, x.dtype)
         u, s = layout.empty(), layout.empty()
-        ctx.rows = layout.row(beta), layout.row(theta)
+        ctx.rows = rows = layout.row(beta), layout.row(theta)
         ctx.layout, ctx.alpha, ctx.reset, ctx.surrogate = layout, neuron.filter, neuron.reset_rule, neuron.surrogate
         reset = np.array(RESETS[ctx.reset], u.dtype)
         feedback = layout.matrix(None if weight is None else weight.T)
-        kernels.leaky_forward(layout.flat(x), ctx.alpha, *ctx.rows, reset, feedback, u, s)
+        kernels.leaky_forward(layout.flat(x), ctx.alpha, *rows, reset, feedback, u, s)
         potentials = layout.tensor(u)
         ctx.save_for_backward(potentials, beta, theta, weight)
         ctx.set_materialize_grads(False)
@@ -159,7 +159,7 @@ class _Fused(torch.autograd.Function):
         gs = u.new_zeros(()).expand(u.shape) if gs is None else gs
         slopes, array = layout.whole(surrogate_slopes(ctx.surrogate, u, theta)), layout.empty()
         inputs = layout.flat(gs), layout.whole(gu), layout.whole(u), slopes
-        kernels.leaky_backward(*inputs, ctx.alpha, *ctx.rows, float(z), layout.matrix(weight), array)
+        kernels.leaky_backward(*inputs, ctx.alpha, ctx.rows[0], ctx.rows[1], float(z), layout.matrix(weight), array)
         gx = layout.tensor(array)
         g_beta = g_theta = g_weight = None
         if any(ctx.needs_input_grad[1:4]):

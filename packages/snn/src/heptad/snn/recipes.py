@@ -1,0 +1,89 @@
+"""From a kind of data, a rule and a neuron to a whole architecture and its training settings."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+from heptad.shared import InputError
+
+from .architecture import NEURONS, Architecture, parse_layers
+from .data import Encoding
+from .dgn.recipe import recipe as dgn_recipe
+from .opzo.recipe import recipe as online_recipe
+from .pit.recipe import recipe as pit_recipe
+from .settings import RULES, Settings
+
+PRESETS = ("small", "paper")
+_ALIASES = {
+    "bp": "ottt",
+    "leaky": "lif",
+    "cubalif": "cuba",
+    "synaptic": "cuba",
+    "ilif": "integer",
+    "integerlif": "integer",
+}
+
+
+def canonical(kind: str, name: str) -> str:
+    """Return the name of a "rule", "neuron" or "preset", whatever its letter case and hyphens."""
+    choices = {"rule": RULES, "neuron": NEURONS, "preset": PRESETS}[kind]
+    plain = name.lower().replace("-", "").replace("_", "")
+    if (plain := _ALIASES.get(plain, plain)) not in choices:
+        raise InputError(f"the {kind} is one of {', '.join(choices)}, not {name!r}")
+    return plain
+
+
+def recipe(
+    encoding: Encoding, classes: int, *, rule: str = "bptt", neuron: str = "lif", preset: str = "small", **options: Any
+) -> tuple[Architecture, Settings]:
+    """Return the defaults for this data, changed by `options`: any fields of `Architecture` and `Settings`."""
+    rule, neuron, preset = canonical("rule", rule), canonical("neuron", neuron), canonical("preset", preset)
+    if rule != "bptt" and neuron not in ("lif", "cuba"):
+        raise InputError(
+            f"the rule {rule} keeps one trace per input, which holds for the fixed leak and binary spikes of the "
+            f"neurons lif and cuba; train {neuron} with --rule bptt"
+        )
+    layers = options.get("layers")
+    spatial = len(encoding.shape) == 3 and (
+        layers is None or any(layer.kind == "conv" for layer in parse_layers(layers))
+    )
+    if rule != "bptt":
+        network, training = online_recipe(encoding, preset, layers)
+    elif neuron in ("dgn", "sdgn"):
+        network, training = dgn_recipe(encoding, preset)
+    elif neuron in ("integer", "pit", "relu") or (spatial and (encoding.still or layers or preset == "paper")):
+        network, training = pit_recipe(encoding, preset)
+    else:
+        network, training = _leaky(encoding)
+    if rule == "bptt" and neuron in ("lif", "cuba"):
+        # NIR knows no other reset, so this one exports faithfully.
+        network["reset"] = "zero"
+    network |= {"shape": encoding.shape, "classes": classes, "neuron": neuron, "still": encoding.still}
+    chosen, settings = _sorted(options)
+    return Architecture(**network | chosen), Settings(rule=rule, **training | settings)
+
+
+def changed(architecture: Architecture, settings: Settings, **options: Any) -> tuple[Architecture, Settings]:
+    """Return both with the fields that `options` names replaced."""
+    network, training = _sorted({k: canonical(k, v) if k in ("rule", "neuron") else v for k, v in options.items()})
+    return replace(architecture, **network), replace(settings, **training)
+
+
+def _leaky(encoding: Encoding) -> tuple[dict[str, Any], dict[str, Any]]:
+    network: dict[str, Any] = {
+        "layers": "128,128",
+        "readout_gain": 5.0,
+        "bias": encoding.kind not in ("audio", "events"),
+    }
+    if encoding.still:
+        network["steps"] = 6
+    shift = 2 if len(encoding.shape) == 3 and min(encoding.shape[1:]) >= 16 else 0
+    return network, {"learning_rate": 0.005 if encoding.kind == "audio" else 0.002, "shift": shift}
+
+
+def _sorted(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Split options between `Architecture` and `Settings`. None leaves a default."""
+    network, training = ({field.name for field in fields(kind)} for kind in (Architecture, Settings))
+    if unknown := set(options) - network - training:
+        raise TypeError(f"there is no option {unknown.pop()!r}")
+    given = {name: value for name, value in options.items() if value is not None}
+    return {k: v for k, v in given.items() if k in network}, {k: v for k, v in given.items() if k in training}

@@ -1,0 +1,129 @@
+"""From the user's data to a trained model: read it, set validation data aside, choose a recipe, and fit."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from heptad.shared import InputError
+from heptad.shared.files import PathLike
+from heptad.shared.folders import check_folder
+
+from .data import Encoding, Samples, read_samples, read_splits
+from .model import KIND, Model, load_model
+from .pit.recipe import MOST_STEPS
+from .recipes import canonical, changed, recipe
+from .scoring import labels_of
+from .training import CHECKPOINT, fit
+
+_READING = ("dt", "size", "labels", "time_unit", "still")
+
+
+def train(
+    data: Any,
+    *,
+    rule: str | None = None,
+    neuron: str | None = None,
+    preset: str = "small",
+    validation: Any = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    epochs: int | None = None,
+    updates: int | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    out: PathLike | None = None,
+    resume: bool = False,
+    on_progress: Callable[[float, str], None] | None = None,
+    on_data: Callable[[Samples, Samples], None] | None = None,
+    **options: Any,
+) -> Model:
+    """Train on a file, a folder, a Tonic or torch data set, or `Samples`; by default a LIF by BPTT for a minute.
+
+    `validation` is other data, or the share of each class to set aside. By default it is the data's own validation
+    part, or else a tenth. A test part is never used. `steps` is for how long a still image is shown, or the length
+    that every recording is cut or padded to. `options` are `dt`, `size`, `labels`, `time_unit` and `still` for the
+    reader, and any fields of `Architecture` and `Settings`. `on_data` is given the training and validation samples.
+
+    With `out` the model is saved as training goes. `resume` goes on from there, with the settings that were saved.
+    """
+    named = {kind: canonical(kind, name) for kind, name in (("rule", rule), ("neuron", neuron)) if name is not None}
+    if out is not None:
+        check_folder(out, KIND)
+    if resume and (out is None or not Path(out, CHECKPOINT).is_file()):
+        raise InputError(f"{out or 'out'}: holds no checkpoint to resume; name the folder of an earlier training run")
+    saved = load_model(Path(out).absolute()) if resume and out is not None else None
+    reading = {name: options.pop(name, None) for name in _READING} | {"steps": steps}
+    fitted, held = _read(data, validation, saved.encoding if saved else None, reading)
+    if fitted.encoding.still:
+        options["steps"] = steps
+    if saved:
+        architecture, settings = changed(saved.network.architecture, saved.settings, **named, **options)
+    else:
+        if named.get("neuron") == "pit" and not fitted.encoding.still:
+            options["steps"] = min(int(np.median(fitted.lengths)), MOST_STEPS)
+        architecture, settings = recipe(fitted.encoding, len(fitted.classes), preset=preset, **named, **options)
+    if on_data:
+        on_data(fitted, held)
+    if minutes is None and epochs is None and updates is None:
+        minutes = 1.0
+    if minutes is not None:
+        # The first update compiles or loads the kernels, which must not use up the budget and the rate's schedule.
+        fit(architecture, settings, fitted.take(slice(4)), held.take(slice(2)), updates=1, device=device)
+    return fit(
+        architecture,
+        settings,
+        fitted,
+        held,
+        minutes=minutes,
+        epochs=epochs,
+        updates=updates,
+        seed=seed,
+        device=device,
+        out=out,
+        resume=resume,
+        on_progress=on_progress,
+    )
+
+
+def hold_out(samples: Samples, share: float) -> tuple[Samples, Samples]:
+    """Set aside a share of each class, at least one sample of each that has two. It is the same for every seed."""
+    if not 0 < share < 1:
+        raise InputError(f"the share for validation lies between 0 and 1, and is {share}")
+    labels, generator = labels_of(samples).numpy(), np.random.default_rng(0)
+    held = np.zeros(len(samples), bool)
+    for label in np.unique(labels):
+        members = generator.permutation(np.flatnonzero(labels == label))
+        held[members[: min(len(members) - 1, max(1, round(share * len(members))))]] = True
+    if not held.any():
+        raise InputError("each class has one sample, which leaves none for validation; add more, or pass --validation")
+    return samples.take(~held), samples.take(held)
+
+
+def _read(data: Any, validation: Any, encoding: Encoding | None, reading: dict[str, Any]) -> tuple[Samples, Samples]:
+    parts = {"train": data} if isinstance(data, Samples) else read_splits(data, encoding=encoding, **reading)
+    # Data that is named only as a test or validation part is trained on if the user points at nothing else.
+    name = next(iter(parts))
+    training = parts.pop(name)
+    place = data if isinstance(data, str | Path) else "the data"
+    if name != "train":
+        training.notes.append(f"There is no training part, so the {name} part is trained on.")
+    if training.labels is None:
+        raise InputError(f"{place}: has no labels; put each class in a sub-folder of its own, or pass --labels")
+    if len(training.classes) < 2:
+        raise InputError(f"{place}: has the one class {training.classes[0]!r}, and training needs two or more")
+    if validation is None and "validation" in parts:
+        return training, parts["validation"]
+    if validation is None or isinstance(validation, int | float):
+        return hold_out(training, 0.1 if validation is None else validation)
+    if isinstance(validation, Samples):
+        return training, validation
+    if (
+        isinstance(validation, str | Path)
+        and isinstance(data, str | Path)
+        and Path(validation).resolve() == Path(data).resolve()
+    ):
+        raise InputError(f"{validation}: is the training data; validation needs other data, or a share such as 0.1")
+    labels = reading["labels"] if reading["labels"] in ("name", "first", "last") else None
+    return training, read_samples(validation, encoding=training.encoding, classes=training.classes, labels=labels)
