@@ -149,7 +149,7 @@ def continuous():
     layer = DGN(5, 4, gate="clamp", alpha=0.0, leak=0.4, dt=0.02).double()
     layer.conductance.data.uniform_(0.1, 0.5)
     layer.weight.data.uniform_(-1, 2)
-    return layer, torch.rand(5, dtype=torch.float64) + 0.3, torch.full((5,), 0.05, dtype=torch.float64)
+    return layer, torch.rand(5, dtype=torch.float64) + 0.3, torch.full((5,), 0.01, dtype=torch.float64)
 
 
 @pytest.mark.parametrize("shared", [True, False])

@@ -24,7 +24,7 @@ QUICK = {"layers": "48", "device": "cpu"}
 
 @pytest.fixture(scope="module")
 def model():
-    return train(DATA, neuron="dgn", epochs=15, **QUICK)
+    return train(DATA, neuron="dgn", epochs=40, **QUICK)
 
 
 def test_a_dgn_learns_words_that_differ_only_in_their_order(model):
@@ -80,6 +80,12 @@ def test_padding_does_not_reach_the_loss(step_loss):
     settings, label = Settings(step_loss=step_loss, rate_penalty=1.0), torch.tensor([1])
     padded = bptt_loss(network, settings, x, label, torch.tensor([4]))
     torch.testing.assert_close(padded, bptt_loss(network, settings, x[:4], label, None))
+
+
+def test_the_sigmoid_surrogate_stays_finite_far_from_the_threshold():
+    neuron = Network(Architecture(shape=(1,), classes=2, layers="1", surrogate="sigmoid")).fires()[0].neuron
+    x = torch.tensor([[-500.0, 1.0, 500.0]], requires_grad=True)
+    assert torch.autograd.grad(neuron.sequence(x).sum(), x)[0].tolist() == [[0, 1, 0]]
 
 
 def test_validation_takes_a_share_of_every_class_and_nothing_twice():

@@ -161,7 +161,13 @@ def _block(a: Architecture, layer: Layer, before: tuple[int, ...], after: tuple[
 
 
 def _surrogate(a: Architecture) -> Surrogate | None:
-    return surrogate.sigmoid(slope=4) if a.surrogate == "sigmoid" else None
+    return surrogate.custom_surrogate(_sigmoid_slope) if a.surrogate == "sigmoid" else None
+
+
+def _sigmoid_slope(distance: Tensor, gradient: Tensor, spikes: Tensor) -> Tensor:
+    """4σ(1 − σ) at 4(u − θ). snnTorch's own sigmoid overflows to NaN far below the threshold."""
+    sigma = torch.sigmoid(4 * distance)
+    return gradient * 4 * sigma * (1 - sigma)
 
 
 def _gated(a: Architecture, layer: Layer, before: tuple[int, ...], *, firing: bool = True) -> DGN:

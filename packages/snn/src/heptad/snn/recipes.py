@@ -1,5 +1,6 @@
 """From a kind of data, a rule and a neuron to a whole architecture and its training settings."""
 
+import math
 from dataclasses import fields, replace
 from typing import Any
 
@@ -77,7 +78,8 @@ def _leaky(encoding: Encoding) -> tuple[dict[str, Any], dict[str, Any]]:
     if encoding.still:
         network["steps"] = 6
     shift = 2 if len(encoding.shape) == 3 and min(encoding.shape[1:]) >= 16 else 0
-    return network, {"learning_rate": 0.005 if encoding.kind == "audio" else 0.002, "shift": shift}
+    rate = 0.005 if math.prod(encoding.shape) <= 128 else 0.002
+    return network, {"learning_rate": rate, "shift": shift, "label_smoothing": 0.1, "weight_decay": 0.1}
 
 
 def _sorted(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

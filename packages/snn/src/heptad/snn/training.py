@@ -22,6 +22,8 @@ from .scoring import labels_of, logits
 from .settings import Settings
 
 CHECKPOINT = "checkpoint.safetensors"
+# At the full learning rate, the gain of a recurrent loop passes 1 within a few updates, and its gradients explode.
+RECURRENT_RATE = 0.02
 
 
 def fit(
@@ -136,13 +138,12 @@ def bptt_loss(network: Network, settings: Settings, x: Tensor, labels: Tensor, l
 
 def make_optimizer(modules: list[nn.Module], settings: Settings) -> torch.optim.Optimizer:
     """Return AdamW, or SGD with momentum 0.9. Only weight matrices decay: not biases, gains or PIT's scales."""
-    named = [pair for module in modules for pair in module.named_parameters()]
-    decays = [settings.weight_decay > 0 and p.dim() > 1 and not name.endswith("scale") for name, p in named]
-    groups = [
-        {"params": [p for (_, p), d in zip(named, decays, strict=True) if d == decay], "weight_decay": rate}
-        for decay, rate in ((True, settings.weight_decay), (False, 0.0))
-        if decay in decays
-    ]
+    members: dict[tuple[float, float], list[Tensor]] = {}
+    for name, parameter in (pair for module in modules for pair in module.named_parameters()):
+        decay = settings.weight_decay if parameter.dim() > 1 and not name.endswith("scale") else 0.0
+        rate = settings.learning_rate * (RECURRENT_RATE if "recurrent" in name else 1)
+        members.setdefault((rate, decay), []).append(parameter)
+    groups = [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in members.items()]
     if settings.optimizer == "sgd":
         return torch.optim.SGD(groups, settings.learning_rate, momentum=0.9)
     return torch.optim.AdamW(groups, settings.learning_rate, fused=True)
