@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import wave
 from pathlib import Path
 
 import pytest
@@ -84,6 +85,19 @@ def test_sciml_alone_from_its_wheel(source, tmp_path):
     assert "hamiltonian" in run(heptad, "kano", "--help", cwd=tmp_path)
     run(heptad, "pde", "examples", "wave", cwd=tmp_path)
     assert json.loads(run(heptad, "pde", "solve", "wave.toml", "--out", "u.nc", "--json", cwd=tmp_path))["error"] < 5e-9
+
+
+def test_snn_alone_from_its_wheel(source, tmp_path):
+    for folder in ("shared", "packages/snn"):
+        run(*UV, "build", "--out-dir", tmp_path / "dist", folder, cwd=source)
+    heptad = install(tmp_path, *(tmp_path / "dist").glob("*.whl"))
+    assert "heptad-sciml" in run(heptad, "pde", "demo", cwd=tmp_path, status=2)
+    with wave.open(str(tmp_path / "hum.wav"), "wb") as sound:
+        sound.setparams((1, 1, 16000, 0, "NONE", ""))
+        sound.writeframes(bytes(range(64, 192)) * 50)
+    result = json.loads(run(heptad, "snn", "predict", "digits", "hum.wav", "--plot", "hum.png", "--json", cwd=tmp_path))
+    assert result["predictions"][0]["label"] in set("0123456789")
+    assert (tmp_path / "hum.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.skipif(shutil.which("git") is None, reason="needs git")

@@ -2,10 +2,12 @@
 
 tuning    the peers' settings, chosen on the validation split
 speech    five seeds of every model on the test split (runs after tuning)
+shipped   the model "digits" on the test split, and its recipe on a speaker that it has not heard
 variances simulation against the paper's formula, on synthetic neurons
 """
 
 import json
+import os
 import time
 from functools import cache, partial
 from pathlib import Path
@@ -17,7 +19,8 @@ from resumable import run_parts
 from torch import nn
 
 from heptad.shared import training as loop
-from heptad.snn import DGN, fit
+from heptad.snn import DGN, evaluate, fit, load_model, train
+from heptad.snn.data import read_splits
 from heptad.snn.dgn import simulate_variance, variance
 from heptad.snn.recipes import recipe
 from heptad.snn.robustness import measure_robustness
@@ -132,6 +135,19 @@ def speech():
         yield str(seed), partial(one_seed, seed)
 
 
+def unheard(speaker):
+    parts = read_splits(Path(os.environ["HEPTAD_DATA"], "snn/fsdd"))
+    own = {name: np.array([f"_{speaker}_" in file for file in part.names]) for name, part in parts.items()}
+    model = train(parts["train"].take(~own["train"]), neuron="dgn", epochs=EPOCHS, device="cpu")
+    return 100 * evaluate(model, parts["test"].take(own["test"])).accuracy
+
+
+def shipped():
+    yield "digits", lambda: 100 * evaluate(load_model("digits"), Path(os.environ["HEPTAD_DATA"], "snn/fsdd")).accuracy
+    for speaker in ("george", "jackson", "lucas", "nicolas", "theo", "yweweler"):
+        yield f"without {speaker}", partial(unheard, speaker)
+
+
 def ratios(seed, shared):
     torch.manual_seed(seed)
     layer = DGN(16, 8, gate="clamp", alpha=0.0, leak=0.5, dt=0.005).double()
@@ -153,7 +169,8 @@ def variances():
 
 
 def main():
-    results = run_parts("dgn", __doc__, [tuning, speech, variances], needs_data=[tuning, speech])
+    results = run_parts("dgn", __doc__, [tuning, speech, shipped, variances], needs_data=[tuning, speech, shipped])
+    print(results.get("shipped", ""))
     for name, row in results.get("tuning", {}).get("peers", {}).items():
         print(name, row["best"])
     if seeds := list(results.get("speech", {}).values()):

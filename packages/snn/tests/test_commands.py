@@ -2,13 +2,16 @@
 
 import csv
 import json
+import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 from PIL import Image
+from safetensors.numpy import load_file
 
 import heptad.snn
 from heptad.shared import InputError
@@ -106,6 +109,21 @@ def test_from_images_to_an_integer_network(run, tmp_path):
     assert (images / "red" / "0.png").read_bytes() == before
 
 
+def test_two_processes_train_the_model_that_one_does(run, tones, tmp_path):
+    options = ["train", tones, "--rule", "opzo", "--layers", "12", "--updates", 4, "--device", "cpu", "--json"]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node", 2, "--master_addr", "127.0.0.1"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        launcher += ["--master_port", free.getsockname()[1], "--no-python", Path(sys.executable).with_name("heptad")]
+    command = map(str, [*launcher, "snn", *options, "--out", tmp_path / "two"])
+    done = subprocess.run(list(command), capture_output=True, text=True, check=False, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["updates"] == run(*options, "--out", tmp_path / "one")["updates"] == 4
+    one, two = (load_file(tmp_path / name / "model.safetensors") for name in ("one", "two"))
+    assert any(name.startswith("learner.") for name in one)
+    for name in one:
+        np.testing.assert_allclose(two[name], one[name], atol=2e-3, err_msg=name)
+
+
 def test_the_demo_learns_and_draws(run, tmp_path):
     record = run("demo", "--out", tmp_path, "--json")
     assert record["synthetic"] and record["validation_accuracy"] > 0.9
@@ -154,7 +172,8 @@ def test_help_loads_nothing_heavy():
 
 def test_the_public_names_stay():
     promised = """DGN LIF PIT Architecture Condition CubaLIF Evaluation Exported IntegerLIF Model Network Settings
-        evaluate evaluate_robustness export fit load_model open_classifier plot_model plot_robustness save_model train"""
+        evaluate evaluate_robustness export fit load_model open_classifier plot_model plot_robustness save_model
+        train"""
     for name in promised.split():
         assert name in heptad.snn.__all__ and callable(getattr(heptad.snn, name))
 
