@@ -1,7 +1,7 @@
 """OPZO beside OTTT, random feedback and the one-point estimate: accuracy, gradients, memory and a stream.
 
 For a seed, all rules start from the same weights and see the same batches. Times are CPU seconds on one thread, with
-validation. `rates` and `variants` score only validation data; `rates` is where each rule's rate in RATES comes from.
+validation. Each rule has the settings of its recipe. `variants` and `stream` do not touch the test data.
 """
 
 import multiprocessing
@@ -26,11 +26,9 @@ from heptad.snn.settings import Settings
 from heptad.snn.training import bptt_loss, fit
 
 SEEDS = 5
-EPOCHS = {"mnist": 20, "cifar10": 12, "nmnist": 10, "fsdd": 6}
+EPOCHS = {"mnist": 20, "cifar10": 10, "nmnist": 10, "fsdd": 6}
 RULES = {rule: {"rule": rule} for rule in ("ottt", "opzo", "dfa", "zo")}
 EXTRAS = {"opzo+LL": {"rule": "opzo", "local_loss": 1.0}, "opzo+IGL": {"rule": "opzo", "intermediate": 2}}
-# What a rule does better with than the recipe, on validation data.
-TUNED = {}
 VARIANTS = {
     "the recipe": {},
     "Gaussian noise": {"distribution": "gaussian"},
@@ -44,21 +42,21 @@ VARIANTS = {
 load = cache(real_sets.load)
 
 
-def train(training, validation, changes, epochs, seed):
-    structure, settings = recipe(training.encoding, "small", None)
+def train(training, validation, changes, seed, **budget):
+    structure, settings = recipe(training.encoding, "small", None, changes["rule"])
     architecture = Architecture(shape=training.encoding.shape, classes=10, still=training.encoding.still, **structure)
     arguments = architecture, Settings(**settings | changes), training, validation.take(slice(2))
     # Loading the compiled loops is no part of any one rule's time.
     fit(*arguments, updates=1, device="cpu")
     start = time.process_time()
-    model = fit(*arguments[:3], validation, epochs=epochs, seed=seed, device="cpu")
+    model = fit(*arguments[:3], validation, **budget, seed=seed, device="cpu")
     return model, time.process_time() - start
 
 
 def scored(name, rule, seed):
     training, validation, test = load(name)
-    changes = (RULES | EXTRAS)[rule] | TUNED.get((name, rule), {})
-    model, seconds = train(training, validation, changes, EPOCHS[name], seed)
+    changes = (RULES | EXTRAS)[rule]
+    model, seconds = train(training, validation, changes, seed, epochs=EPOCHS[name])
     row = {"test": accuracy(model.network, test), "validation": model.validation["accuracy"], "seconds": seconds}
     if seed == 0 and rule in ("opzo", "dfa") and training.encoding.still:
         row["analysis"] = analyse(model, training)
@@ -87,9 +85,19 @@ def fsdd():
     return rows("fsdd", RULES)
 
 
+def in_a_minute():
+    training, validation, test = load("mnist")
+    model, seconds = train(training, validation, RULES["opzo"], 0, minutes=1)
+    return {"test": accuracy(model.network, test), "epochs": model.history[-1]["epoch"], "seconds": seconds}
+
+
+def minute():
+    yield "opzo", in_a_minute
+
+
 def variant(changes):
     training, validation, _ = load("mnist")
-    model, seconds = train(training, validation, RULES["opzo"] | changes, 5, 0)
+    model, seconds = train(training, validation, RULES["opzo"] | changes, 0, epochs=5)
     cosines = analyse(model, training, batches=10)["rules"]["opzo"]["feedback_cosine"]
     return {"validation": model.validation["accuracy"], "cosines": cosines, "seconds": seconds}
 
@@ -103,7 +111,7 @@ def new_speaker(speaker):
     """Train without a speaker. Then, for each of that speaker's recordings, predict it and only then learn from it."""
     training, validation, _ = load("fsdd")
     own, own_validation = (np.array([speaker in name for name in part.names]) for part in (training, validation))
-    model, _ = train(training.take(~own), validation.take(~own_validation), RULES["opzo"], EPOCHS["fsdd"], 0)
+    model, _ = train(training.take(~own), validation.take(~own_validation), RULES["opzo"], 0, epochs=EPOCHS["fsdd"])
     heard = training.take(np.random.default_rng(0).permutation(np.flatnonzero(own)))
     frozen = logits(model.network, heard).argmax(1).numpy() == heard.labels
     stream, right, seconds = Stream(model), [], 0.0
@@ -187,6 +195,8 @@ def report(results):
     if names := [name for name in EPOCHS if name in results]:
         lines = [[rule, *(summary(results[name], rule) for name in names)] for rule in RULES | EXTRAS]
         table("Test accuracy, %", ["Rule", *(f"{name}, {EPOCHS[name]} epochs" for name in names)], lines)
+    if row := results.get("minute", {}).get("opzo"):
+        print(f"\nA minute on mnist: {100 * row['test']:.1f}%, {row['epochs']:.0f} epochs, {row['seconds']:.0f} CPU s")
     for name in names:
         found = {rule: results[name].get(f"{rule} 0", {}).get("analysis") for rule in ("opzo", "dfa")}
         if all(found.values()):
@@ -213,5 +223,5 @@ def report(results):
 
 
 if __name__ == "__main__":
-    real = [mnist, cifar10, nmnist, fsdd, variants, stream]
+    real = [mnist, cifar10, nmnist, fsdd, minute, variants, stream]
     report(run_parts("opzo", __doc__, [*real, memory], needs_data=real))

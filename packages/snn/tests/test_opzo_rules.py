@@ -251,12 +251,12 @@ def test_the_feedback_is_a_moving_average_without_a_pull_to_zero():
 
 def test_the_trace_is_a_discounted_sum_that_restarts_with_each_recording():
     network, learner = make()
-    x = data(network, steps=7)[0]
+    x = data(network, steps=70)[0]
     for _ in range(2):
         sweep = learner.begin(6)
         for frame in x:
             sweep.forward(frame)
-        discounts = 0.625 ** torch.arange(6, -1, -1, dtype=torch.float64)[:, None, None]
+        discounts = 0.625 ** torch.arange(69, -1, -1, dtype=torch.float64)[:, None, None]
         assert_close(sweep.layers[0].trace.value, (discounts * x).sum(0))
         assert_close(sweep.layers[1].trace.value, (discounts * network.run(x).spikes[0]).sum(0))
 

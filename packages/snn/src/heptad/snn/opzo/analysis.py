@@ -1,9 +1,10 @@
 """What the online rules' gradients are like at a model's weights, and what they cost."""
 
+import math
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -154,11 +155,10 @@ def operations(network: Network) -> dict[str, int]:
     """
     sizes, classes = layer_sizes(network), network.architecture.classes
     synapses = [stage for stage in network.stages if isinstance(stage, Synapse)]
-    layered = sum(n * synapse.weight[0].numel() for _, (synapse, n) in pairwise(zip(synapses, sizes, strict=True)))
-    assert isinstance(network.readout, Synapse)
+    layered = sum(n * synapse.weight[0].numel() for synapse, n in zip(synapses[1:], sizes[1:], strict=True))
+    layered += classes * math.prod(network.architecture.shapes()[-1])
     direct = classes * sum(sizes)
-    counts = {"ottt": layered + network.readout.weight.numel(), "opzo": direct, "dfa": direct, "zo": sum(sizes)}
-    return counts | {"opzo_update": direct}
+    return {"ottt": layered, "opzo": direct, "dfa": direct, "zo": sum(sizes), "opzo_update": direct}
 
 
 def cosine(a: Tensor, b: Tensor) -> float | None:

@@ -36,7 +36,7 @@ class Feedback(nn.Module):
 
     def matrices(self) -> list[Tensor]:
         """Return each layer's Mᵀ, (classes, n), as a view."""
-        return list(self.matrix.split(self.sizes, 1))
+        return list(torch.split(self.matrix, self.sizes, 1))
 
     def absorb(self, estimate: Tensor, steps: float) -> None:
         """Take `steps` steps of M ← λ·M + (1 − λ)·estimate. What is stored is M/(1 − λᵏ), which has no pull to zero."""

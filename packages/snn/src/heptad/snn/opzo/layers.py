@@ -107,14 +107,14 @@ class Trace:
     """∂u/∂W for an input x: â[t] = β·â[t−1] + c[t], where c[t] = α·c[t−1] + x[t] is x itself for a plain LIF."""
 
     def __init__(self, alpha: float, beta: float) -> None:
-        self.alpha, self.beta = alpha, beta
+        self.alpha, self.beta, self.steps = alpha, beta, 0
         self.value = self.filtered = torch.empty(0)
         # The same two for an input that is always 1, as the bias's is.
         self.unit = self.unit_filtered = 0.0
 
     def add(self, x: Tensor | None) -> None:
         """Take a step. A constant input needs only `unit`, and passes None."""
-        first = not self.unit
+        first, self.steps = not self.steps, self.steps + 1
         self.unit_filtered = self.alpha * self.unit_filtered + 1
         self.unit = self.beta * self.unit + self.unit_filtered
         if x is None:
@@ -122,6 +122,9 @@ class Trace:
         if self.alpha:
             x = self.filtered = x.clone() if first else torch.add(x, self.filtered, alpha=self.alpha, out=self.filtered)
         self.value = x.clone() if first else torch.add(x, self.value, alpha=self.beta, out=self.value)
+        if self.steps % 32 == 0:
+            # A silent input's trace would decay into denormal numbers, on which many processors are very slow.
+            self.value, self.filtered = self.value.hardshrink(1e-15), self.filtered.hardshrink(1e-15)
 
 
 class Layer:

@@ -12,37 +12,44 @@ from ..data import Encoding
 MOST_DENSE_INPUTS = 4096
 # The side that a convolutional network's last layer keeps, at most.
 LAST_SIDE = 4
+# Each rule's best learning rate on the validation data of MNIST, CIFAR-10, N-MNIST and the spoken digits.
+RATES = {
+    "images": {"ottt": 0.002, "opzo": 0.002, "dfa": 0.002, "zo": 0.0002},
+    "convolutions": {"ottt": 0.002, "opzo": 0.004, "dfa": 0.008, "zo": 0.005},
+    "frames": {"ottt": 0.0015, "opzo": 0.0015, "dfa": 0.01, "zo": 0.004},
+    "channels": {"ottt": 0.015, "opzo": 0.015, "dfa": 0.015, "zo": 0.006},
+}
 
 
 def recipe(
-    encoding: Encoding, preset: str = "small", layers: str | None = None
+    encoding: Encoding, preset: str = "small", layers: str | None = None, rule: str = "opzo"
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return keywords for `Architecture` and for `Settings`, without the shape, the classes, `still` and the rule."""
     if preset not in ("small", "paper"):
         raise InputError(f"the preset is small or paper, not {preset!r}")
-    shape, paper = encoding.shape, preset == "paper"
+    if rule not in RATES["images"]:
+        raise InputError(f"an online rule is one of {', '.join(RATES['images'])}, not {rule!r}")
+    shape, still, paper = encoding.shape, encoding.still, preset == "paper"
     pictures = len(shape) == 3
-    if layers is None:
-        colour = encoding.still and shape[0] > 1
-        if pictures and (colour or math.prod(shape) > MOST_DENSE_INPUTS):
-            layers = _convolutions(min(shape[1:]), paper)
-        else:
-            layers = "800,800" if paper else "256,256" if encoding.still else "128,128"
+    colour = still and pictures and shape[0] > 1
+    if layers is None and (colour or (pictures and math.prod(shape) > MOST_DENSE_INPUTS)):
+        layers = _convolutions(min(shape[1:]), paper)
+    elif layers is None:
+        layers = "800,800" if paper else "256,256" if still else "128,128"
     convolutional = any(layer.kind == "conv" for layer in parse_layers(layers))
-    structure: dict[str, Any] = {"layers": layers, "neuron": "lif", "beta": 0.5}
-    structure |= {"reset": "immediate", "surrogate": "sigmoid", "norm": "weight"}
-    settings: dict[str, Any] = {"batch_size": 64}
-    if encoding.still:
+    kind = "convolutions" if convolutional else "images" if still else "frames" if pictures else "channels"
+    structure: dict[str, Any] = {"layers": layers, "reset": "immediate", "surrogate": "sigmoid", "norm": "weight"}
+    # One step of sound says little, and each step is scored alone, so the neurons have to remember.
+    structure["beta"] = 0.9 if kind == "channels" else 0.5
+    if still:
         structure["steps"] = 6 if paper else 2 if convolutional else 4
-        settings["learning_rate"] = 0.008 if convolutional else 0.002
-    elif pictures:
-        settings |= {"batch_size": 32, "learning_rate": 0.004}
-    else:
-        # One step of sound says little, and each step is scored alone, so the neurons have to remember.
-        structure["beta"], settings["learning_rate"] = 0.9, 0.015
-    if pictures and min(shape[1:]) >= 16:
-        # A colour image is taken for a photograph, whose class a mirror leaves alone, unlike a digit's or a gesture's.
-        settings |= {"flip": True} if encoding.still and shape[0] > 1 else {"shift": 1}
+    settings: dict[str, Any] = {"batch_size": 32 if pictures and not still else 64, "learning_rate": RATES[kind][rule]}
+    settings["noise"] = (0.6, 0.6) if rule == "zo" else (0.2, 0.05)
+    if rule == "dfa" and convolutional:
+        settings["feedback_scale"] = 10.0
+    if still and pictures and min(shape[1:]) >= 16:
+        # A colour image is taken for a photograph, whose class a mirror leaves alone, unlike a digit's.
+        settings |= {"flip": True} if colour else {"shift": 1}
     if paper:
         settings |= {"batch_size": 128, "learning_rate": 2e-4, "momentum": 0.99999, "noise": (0.2, 0.01)}
     return structure, settings

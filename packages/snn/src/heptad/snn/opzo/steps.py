@@ -5,19 +5,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from ..architecture import Architecture
+from ..jit import exact, fast
 from ..neurons.layout import can_fuse
 from ..neurons.lif import RESETS
 from ..sparse import DENSITY
 
 Array = NDArray[Any]
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
-_FAST: dict[str, Any] = {**_OPTIONS, "fastmath": {"contract", "reassoc", "nsz"}}
 
 
 class Neurons:
@@ -89,7 +87,7 @@ class SparseProduct:
 
 
 # Without fast-math, and in the order of the sequence kernels, so that both give the same spikes.
-@njit(**_OPTIONS)
+@exact
 def _fire(
     current: Array, u: Array, s: Array, distance: Array, beta: float, theta: float, a: float, z: float, d: float
 ) -> None:
@@ -104,7 +102,7 @@ def _fire(
             distance[b, i] = value - level
 
 
-@njit(**_FAST)
+@fast
 def _gate(signal: Array, distance: Array, total: Array, share: float, sigmoid: bool) -> None:
     real = signal.dtype.type
     part, one, two, pi = real(share), real(1), real(2), real(math.pi)
@@ -126,7 +124,7 @@ def _gate(signal: Array, distance: Array, total: Array, share: float, sigmoid: b
             total[b, i] += part * value
 
 
-@njit(**_OPTIONS)
+@exact
 def _score(output: Array, labels: Array, weights: Array, smoothing: float, mix: float) -> tuple[Array, Array]:
     classes, losses, error = output.shape[1], np.empty_like(weights), np.empty_like(output)
     for b in range(len(output)):
@@ -144,7 +142,7 @@ def _score(output: Array, labels: Array, weights: Array, smoothing: float, mix: 
     return losses, error
 
 
-@njit(**_FAST)
+@fast
 def _sparse(x: Array, columns: Array, bias: Array, density: float, out: Array) -> bool:
     found, allowed = np.empty(x.shape[1], np.uint32), density * x.size
     for b in range(len(x)):

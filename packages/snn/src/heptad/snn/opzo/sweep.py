@@ -163,7 +163,7 @@ class Sweep:
 
     def _settle(self) -> None:
         if self.unsettled and self.estimate is not None:
-            for part, z, top in zip(self.estimate.split(self.feedback.sizes, 1), self.z, self.tops, strict=True):
+            for part, z, top in zip(torch.split(self.estimate, self.feedback.sizes, 1), self.z, self.tops, strict=True):
                 part.addmm_(self.unsettled[top].T, z)
             self.unsettled.clear()
 
@@ -179,7 +179,8 @@ def layer_sizes(network: Network) -> list[int]:
 def _links(network: Network, samples: int) -> Iterator[Link]:
     a = network.architecture
     shapes = [*a.shapes(), (a.classes,)]
-    stages = [stage for stage in (*network.stages, network.readout) if isinstance(stage, Pool | Synapse)]
+    modules: list[object] = [*network.stages, network.readout]
+    stages = [stage for stage in modules if isinstance(stage, Pool | Synapse)]
     pools: list[tuple[int, int]] = []
     for i, stage in enumerate(stages):
         if isinstance(stage, Pool):
