@@ -35,7 +35,8 @@ class Neurons:
     def fire(self, current: Tensor, jitter: Tensor | None) -> None:
         """Advance u and s. The `jitter` is added to the potentials for this decision only."""
         if self.arrays and jitter is None:
-            _fire(current.numpy(), *self.arrays[:3], *self.constants)
+            potentials, spikes, distance, _ = self.arrays
+            _fire(current.numpy(), potentials, spikes, distance, *self.constants)
             return
         (beta, theta, a, z, d), u = self.constants, self.u
         if a or z:
@@ -49,7 +50,7 @@ class Neurons:
     def gate(self, signal: Tensor, share: float) -> None:
         """Multiply the signal by ψ(u) in place, and add `share` times the result to `total`."""
         if self.arrays:
-            _gate(signal.numpy(), *self.arrays[2:], share, self.sigmoid)
+            _gate(signal.numpy(), self.arrays[2], self.arrays[3], share, self.sigmoid)
         else:
             self.total.add_(signal.mul_(self.slope()), alpha=share)
 
