@@ -48,7 +48,7 @@ def recipe(
         layers is None or any(layer.kind == "conv" for layer in parse_layers(layers))
     )
     if rule != "bptt":
-        network, training = online_recipe(encoding, preset, layers)
+        network, training = online_recipe(encoding, preset, layers, rule)
     elif neuron in ("dgn", "sdgn"):
         network, training = dgn_recipe(encoding, preset)
     elif neuron in ("integer", "pit", "relu") or (spatial and (encoding.still or layers or preset == "paper")):
