@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from heptad.shared import InputError
 
 from ..data import Encoding, Samples, read_samples
+from ..jit import exact
 from ..scoring import groups
 
 Array = NDArray[Any]
@@ -127,7 +127,7 @@ class Folded:
         total: Any = 0
         for t in range(steps):
             frame = _at(x, t).reshape(-1, *_image(self.shape)).transpose(0, 2, 3, 1).astype(np.float64)
-            sources = [frame if self.bits is None else np.rint(frame * (1 << INPUT_POINT)).astype(np.int64)]
+            sources: list[Array] = [np.rint(frame * (1 << INPUT_POINT)).astype(np.int64) if self.bits else frame]
             for i, layer in enumerate(self.layers):
                 drive = sum((c.transmit(sources[c.source], t) for c in layer.connections), layer.bias)
                 if layer.unit is None:
@@ -168,7 +168,8 @@ class Folded:
             return self.beta * v
         # ⌊β·v⌋ from v's high and low bits, since the whole product would not fit.
         v, beta = v.clip(-LARGEST, LARGEST), round(self.beta * (1 << DECAY_POINT))
-        return (v >> DECAY_POINT) * beta + (((v & ((1 << DECAY_POINT) - 1)) * beta) >> DECAY_POINT)
+        decayed: Array = (v >> DECAY_POINT) * beta + (((v & ((1 << DECAY_POINT) - 1)) * beta) >> DECAY_POINT)
+        return decayed
 
     def _check_range(self, peak: float) -> None:
         if not math.isfinite(peak):
@@ -197,17 +198,18 @@ def _output_shape(c: Connection, shapes: list[tuple[int, ...]], bits: int | None
         raise InputError(f"{place}: a connection needs an earlier source, and a stride and a pool of at least 1")
     channels, *sides = shapes[c.source]
     sides = [side // window for side, window in zip(sides, c.pool, strict=True)]
-    size, gains = c.weight.shape, None if c.gain is None else (c.gain.shape, c.gain.dtype)
+    size = c.weight.shape
     dense = size[2:] == (channels * math.prod(sides),)
     if not (dense or (len(size) == 5 and size[2] == channels and size[3] == size[4] and size[3] % 2 and min(sides))):
         raise InputError(f"{place}: weights of {size} do not fit a source of {(channels, *sides)}")
     types = (np.float64,) if bits is None else (np.int8, np.int16, np.int32)
-    if c.weight.dtype not in types or not _sound(c.weight) or gains != (None if bits is None else (size[:2], np.int64)):
+    gains = bits is None if c.gain is None else bits and c.gain.shape == size[:2] and c.gain.dtype == np.int64
+    if c.weight.dtype not in types or not _sound(c.weight) or not gains:
         raise InputError(f"{place}: its weights must be finite float64, or integers with a gain for each output")
     return (size[1], 1, 1) if dense else (size[1], *(-(-side // c.stride) for side in sides))
 
 
-@njit(cache=True, nogil=True)
+@exact
 def _gather(x: Array, taps: Array, stride: int, total: Array) -> None:
     """Add a row of weights for each input that is not zero."""
     size = len(taps)

@@ -7,14 +7,14 @@ stands for all steps. The forward loop has no fast-math, so that it rounds as th
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from ..jit import exact, fast
+
 Array = NDArray[Any]
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
 
 
-@njit(**_OPTIONS)
+@exact
 def integer_forward(x: Array, scale: Array, beta: float, levels: int, u: Array, s: Array) -> None:
     """u[t] = β·(u − s)[t−1] + x[t];  s[t] = a[t]·⌊clip(u[t]/a[t], 0, D) + ½⌋. An empty `u` is not filled."""
     number, n = s.dtype.type, scale.shape[1]
@@ -35,7 +35,7 @@ def integer_forward(x: Array, scale: Array, beta: float, levels: int, u: Array, 
                 now[i], out[i], v[i] = value, fired, value - fired
 
 
-@njit(**_OPTIONS, fastmath={"contract", "nsz"})
+@fast
 def integer_backward(
     gs: Array, u: Array, scale: Array, beta: float, levels: int, correction: float, gx: Array, ga: Array
 ) -> None:

@@ -32,7 +32,7 @@ def quantise(x: Tensor, levels: int, correction: float = 0.0) -> Tensor:
     return k + slope * (x - x.detach())
 
 
-class IntegerLIF(Neuron, snntorch.Leaky):
+class IntegerLIF(Neuron, snntorch.Leaky):  # type: ignore[misc]
     """u[t] = β·v[t−1] + x[t];  s[t] = clip(round(u[t]), 0, D);  v[t] = u[t] − s[t],  with D = `levels`.
 
     The state `mem` is v. The gradient passes straight through the rounding, in the reset too.
@@ -177,8 +177,8 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gs: Tensor) -> tuple[Tensor | None, ...]:
-        layout = ctx.layout
-        gx, ga = layout.empty(), np.zeros_like(ctx.constants[0])
-        kernels.integer_backward(layout.flat(gs), layout.whole(ctx.saved_tensors[0]), *ctx.constants, gx, ga)
+        layout, (scale, beta, levels, correction) = ctx.layout, ctx.constants
+        u, gx, ga = layout.whole(ctx.saved_tensors[0]), layout.empty(), np.zeros_like(scale)
+        kernels.integer_backward(layout.flat(gs), u, scale, beta, levels, correction, gx, ga)
         g_scale = torch.from_numpy(ga).view(len(ga), -1, ctx.channels).sum(1) if ctx.needs_input_grad[1] else None
         return layout.tensor(gx), g_scale, None, None, None

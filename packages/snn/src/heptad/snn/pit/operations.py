@@ -1,5 +1,6 @@
 """What a sample costs a network that works only when a spike arrives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -67,13 +68,13 @@ def _count(network: Network, x: Tensor, lengths: Tensor, totals: dict[str, float
         amount = valid.sum().expand(values.shape[2:]) if analogue else values[valid].abs().sum(0)
         return _Traffic(amount.cpu().double(), analogue)
 
-    def send(traffic: _Traffic, weights: list[Tensor], stride: int = 1) -> None:
+    def send(traffic: _Traffic, weights: Sequence[Tensor | None], stride: int = 1) -> None:
         name = "multiply_accumulates" if traffic.analogue else "synaptic_operations"
-        totals[name] += sum(traffic.cost(weight, stride) for weight in weights)
+        totals[name] += sum(traffic.cost(weight, stride) for weight in weights if weight is not None)
 
     def through(traffic: _Traffic, target: Synapse | DGN | None) -> None:
         if isinstance(target, DGN):
-            send(traffic, [w for w in (target.weight, target.conductance) if w is not None], target.stride)
+            send(traffic, [target.weight, target.conductance], target.stride)
         elif target is not None:
             send(traffic, [target.weight], target.stride)
 

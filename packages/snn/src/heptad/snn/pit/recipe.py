@@ -32,12 +32,13 @@ def recipe(encoding: Encoding, preset: str = "small") -> tuple[Overrides, Overri
         layers = "512,512" if not spatial else RESNET_18 if still else VGG
         architecture |= {} if still else {"beta": 0.25}
     else:
-        settings |= {"batch_size": 32, "learning_rate": 0.005, "weight_decay": 0.05, "label_smoothing": 0.1}
-        settings |= {"shift": 2 * (spatial and min(encoding.shape[1:]) >= 16)}
-        layers = "128,128" if not spatial else "c24s2,c32,p,c64,p" if still else "c8s2,c16s2,c32s2"
+        settings |= {"weight_decay": 0.3, "label_smoothing": 0.1}
+        settings |= {"batch_size": 48, "learning_rate": 0.005} if still else {"batch_size": 16, "learning_rate": 0.01}
+        settings |= {"shift": (1 if still else 2) * (spatial and min(encoding.shape[1:]) >= 16)}
+        layers = "128,128" if not spatial else "c24s2,c32,p,c64,p" if still else "p,c16s2,c32s2"
         # A large frame is halved until it is about as large as those that these layers were chosen on.
         halvings = (max(encoding.shape[1:]) // 48).bit_length() if spatial else 0
-        layers = ("c16s2," if still else "c8s2,") * halvings + layers
+        layers = ("c16s2," if still else "p,") * halvings + layers
     return architecture | {"layers": _fitted(layers, min(encoding.shape[1:], default=1))}, settings
 
 
