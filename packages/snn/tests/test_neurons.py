@@ -128,10 +128,11 @@ def test_a_recurrent_layer_refuses_another_width():
 
 @pytest.mark.parametrize("density", [0, 0.15, 0.6])
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
-def test_the_sparse_product_is_the_dense_one(density, dtype):
-    x = ((torch.rand(50, 43) < density) * torch.randint(1, 200, (50, 43))).to(dtype)
-    layer = nn.Linear(43, 21)
-    inputs = [*layer.parameters(), *([x.requires_grad_()] if dtype.is_floating_point else [])]
-    ours, theirs = project(x, [layer.weight], layer.bias), [layer(x.float())]
+@pytest.mark.parametrize("width", [43, 48])
+def test_the_sparse_product_is_the_dense_one(density, dtype, width):
+    x = ((torch.rand(50, width) < density) * torch.randint(1, 200, (50, width))).to(dtype)
+    layer, other = nn.Linear(width, 21), torch.randn(21, width, requires_grad=True)
+    inputs = [other, *layer.parameters(), *([x.requires_grad_()] if dtype.is_floating_point else [])]
+    ours, theirs = project(x, [layer.weight, other], layer.bias), [layer(x.float()), x.float() @ other.T + layer.bias]
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-3)
     torch.testing.assert_close(gradients(ours, inputs), gradients(theirs, inputs), rtol=1e-4, atol=1e-3)

@@ -30,63 +30,86 @@ def project(x: Tensor, weights: Sequence[Tensor], bias: Tensor | None = None) ->
         array, most = x.detach().contiguous().numpy(), int(DENSITY * x.numel())
         starts, columns = np.empty(len(x) + 1, np.int64), np.empty(most + x.shape[1], np.uint32)
         values = np.empty(len(columns), weights[0].detach().numpy().dtype)
-        if _compress(array, most, starts, columns, values):
-            return [_Product.apply(x, weight, bias, (starts, columns, values)) for weight in weights]
+        # Bytes are looked at eight at a time, which pays where most such words are empty.
+        words = array.view(np.uint64) if x.dtype == torch.uint8 and x.shape[1] % 8 == 0 else np.empty((0, 0), np.uint64)
+        if _compress(array, words, most, starts, columns, values):
+            return list(_Product.apply(x, bias, (starts, columns, values), *weights))
     x = x.to(weights[0].dtype)
     return [torch.nn.functional.linear(x, weight, bias) for weight in weights]
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, rows: Rows) -> Tensor:
-        out = np.empty((len(x), len(weight)), rows[2].dtype)
-        start = np.zeros(len(weight), out.dtype) if bias is None else bias.detach().contiguous().numpy()
-        _multiply(*rows, _transposed(weight.detach().contiguous().numpy()), start, out)
+    def forward(ctx: Any, x: Tensor, bias: Tensor | None, rows: Rows, *weights: Tensor) -> tuple[Tensor, ...]:
+        products = []
+        for weight in weights:
+            out = np.empty((len(rows[0]) - 1, weight.shape[0]), rows[2].dtype)
+            start = np.zeros(out.shape[1], out.dtype) if bias is None else bias.detach().contiguous().numpy()
+            _multiply(*rows, _transposed(weight.detach().contiguous().numpy()), start, out)
+            products.append(torch.from_numpy(out))
         ctx.rows = rows
-        ctx.save_for_backward(weight)
-        return torch.from_numpy(out)
+        ctx.save_for_backward(*weights)
+        return tuple(products)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (weight,), g_weight = ctx.saved_tensors, None
-        if ctx.needs_input_grad[1]:
-            total = np.zeros(weight.shape[::-1], ctx.rows[2].dtype)
-            starts, columns, values = ctx.rows
-            _accumulate(starts, columns, values, gradient.contiguous().numpy(), total)
-            g_weight = torch.from_numpy(_transposed(total))
-        g_input = gradient @ weight if ctx.needs_input_grad[0] else None
-        return g_input, g_weight, gradient.sum(0) if ctx.needs_input_grad[2] else None, None
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        starts, columns, values = ctx.rows
+        g_input = g_bias = None
+        g_weights: list[Tensor | None] = []
+        for weight, gradient, needed in zip(ctx.saved_tensors, gradients, ctx.needs_input_grad[3:], strict=True):
+            if needed:
+                total = np.zeros(weight.shape[::-1], values.dtype)
+                _accumulate(starts, columns, values, gradient.contiguous().numpy(), total)
+            g_weights.append(torch.from_numpy(_transposed(total)) if needed else None)
+            if ctx.needs_input_grad[0]:
+                g_input = gradient @ weight if g_input is None else g_input.addmm_(gradient, weight)
+            if ctx.needs_input_grad[1]:
+                g_bias = gradient.sum(0) if g_bias is None else g_bias + gradient.sum(0)
+        return g_input, g_bias, None, *g_weights
 
 
 @exact
-def _compress(x: Array, most: int, starts: Array, columns: Array, values: Array) -> bool:
-    """List the non-zero entries row by row, or give up once there are more than `most`."""
-    count = np.uint64(0)
+def _compress(x: Array, words: Array, most: int, starts: Array, columns: Array, values: Array) -> bool:
+    """List the non-zero entries row by row, or give up once there are more than `most`. `words` may be empty.
+
+    Writing every place, and advancing only past those that are not zero, leaves no branch to mispredict.
+    """
+    count, occupied = np.uint64(0), np.empty(words.shape[1], np.uint32)
     starts[0] = 0
     for r in range(len(x)):
-        row, first = x[r], count
-        # Writing every column and advancing only past the non-zero ones leaves no branch to mispredict.
-        for j in range(len(row)):
+        first, found = count, np.uint64(0)
+        for w in range(words.shape[1]):
+            occupied[found] = 8 * w
+            found += np.uint64(words[r, w] != 0)
+        for w in range(found):
+            for place in range(8):
+                column = np.uint64(occupied[w] + place)
+                columns[count] = column
+                count += np.uint64(x[r, column] != 0)
+        for j in range(0 if len(words) else x.shape[1]):
             columns[count] = j
-            count += np.uint64(row[j] != 0)
+            count += np.uint64(x[r, j] != 0)
         if count > most:
             return False
         for k in range(first, count):
-            values[k] = row[columns[k]]
+            values[k] = x[r, columns[k]]
         starts[r + 1] = count
     return True
 
 
 @fast
 def _transposed(a: Array) -> Array:
-    out = np.empty((a.shape[1], a.shape[0]), a.dtype)
-    for start in range(0, len(a), 8):
-        block = a[start : start + 8]
-        for j in range(len(out)):
-            row = out[j, start : start + 8]
-            for i in range(len(block)):
-                row[i] = block[i, j]
+    """Return aᵀ, in tiles that stay in the cache. Unsigned indices spare the test for negative ones."""
+    rows, columns = a.shape
+    out = np.empty((columns, rows), a.dtype)
+    for top in range(0, rows - 7, 8):
+        for j in range(columns):
+            for i in range(8):
+                out[j, np.uint64(top + i)] = a[np.uint64(top + i), j]
+    for i in range(rows - rows % 8, rows):
+        for j in range(columns):
+            out[j, i] = a[i, j]
     return out
 
 
