@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import soxr
 from PIL import Image
 from safetensors.numpy import load_file
 
@@ -124,6 +125,29 @@ def test_two_processes_train_the_model_that_one_does(run, tones, tmp_path):
         np.testing.assert_allclose(two[name], one[name], atol=2e-3, err_msg=name)
 
 
+def test_a_resumed_run_repeats_the_seed_and_the_validation(run, tones, tmp_path):
+    common = ["train", tones, "--out", tmp_path / "m", "--json"]
+    first = run(*common, "--seed", 3, "--validation", 0.4, "--trim", "--layers", 8, "--updates", 1)
+    second = run(*common, "--resume", "--updates", 2)
+    assert first["validation_samples"] == second["validation_samples"] == 16 and second["updates"] == 2
+    assert "preset" in run(*common, "--resume", "--preset", "paper", status=2)
+    assert "holds training data" in run("train", tones / "train", *common[2:], "--validation", tones, status=2)
+    weights = tmp_path / "m" / "model.safetensors"
+    assert "also an input" in run("predict", weights.with_name("config.json"), tones, "--out", weights, status=2)
+    assert "also an input" in run(
+        "robustness", "digits", tones, "--attacker", weights.parent, "--out", weights, status=2
+    )
+    assert "leave --size out" in run("predict", weights.parent, tones, "--size", 8, status=2)
+
+
+def test_feature_vectors_train_one_at_a_time_beside_a_test_part_with_another_class(run, tmp_path):
+    x, y, path = np.random.default_rng(0).normal(size=(12, 64)), np.arange(12) % 2, tmp_path / "v.npz"
+    np.savez(path, x_train=x, y_train=y, x_test=x, y_test=y + 1)
+    record = run("train", path, "--neuron", "pit", "--batch-size", 1, "--updates", 2, "--out", tmp_path / "m", "--json")
+    assert record["architecture"]["shape"] == [64]
+    assert "fgsm" in run("robustness", tmp_path / "m", path, "--split", "train", "--epsilon", 0.1)
+
+
 def test_the_demo_learns_and_draws(run, tmp_path):
     record = run("demo", "--out", tmp_path, "--json")
     assert record["synthetic"] and record["validation_accuracy"] > 0.9
@@ -179,14 +203,18 @@ def test_the_public_names_stay():
 
 
 @pytest.mark.real_data
-def test_the_shipped_model_hears_digits_at_any_rate_and_after_silence(run, data, tmp_path):
+def test_the_shipped_model_hears_digits_at_any_rate_and_in_a_noisy_room(run, data, tmp_path):
     folder = data / "snn" / "fsdd" / "wav"
     rows = run("predict", "digits", folder, "--json")["predictions"]
     assert sum(row["label"] == row["file"][0] for row in rows) >= 19
-    wave, rate = soundfile.read(folder / "7_jackson_0.wav")
-    wave = np.pad(np.interp(np.arange(len(wave) * 6) / 6, np.arange(len(wave)), wave), 6 * rate)
-    soundfile.write(tmp_path / "seven.flac", np.stack([wave, wave / 2], 1), 6 * rate)
-    assert heptad.snn.load_model("digits").predict(tmp_path / "seven.flac") == ["7"]
+    generator = np.random.default_rng(0)
+    for path in sorted(folder.glob("*.wav")):
+        wave, rate = soundfile.read(path)
+        wave = np.pad(soxr.resample(wave / np.abs(wave).max() / 2, rate, 44100), 44100)
+        wave += 0.01 + generator.normal(0, 0.005, len(wave))
+        soundfile.write(tmp_path / f"{path.stem}.flac", np.stack([wave, wave / 2], 1), 44100)
+    labels = heptad.snn.load_model("digits").predict(tmp_path)
+    assert sum(label == row["file"][0] for label, row in zip(labels, rows, strict=True)) >= 18
 
 
 @pytest.mark.real_data

@@ -10,7 +10,7 @@ from snntorch import surrogate, utils
 from torch import nn
 
 from heptad.shared import InputError
-from heptad.snn.neurons.lif import LIF, CubaLIF
+from heptad.snn import LIF, Architecture, CubaLIF, Network
 from heptad.snn.sparse import project
 
 
@@ -115,8 +115,24 @@ def test_snntorch_resets_hidden_states():
     assert not torch.equal(runs[0][0], net(x[0])[1])
 
 
-def test_a_dropped_neuron_is_freed():
-    reference = weakref.ref(LIF(0.9))
+def test_snntorch_also_resets_a_state_that_is_held_without_init_hidden():
+    net = nn.Sequential(LIF(0.9))
+    assert net(torch.full((1, 1), 0.5))[1] == 0.5
+    utils.reset(net)
+    assert net(torch.full((1, 1), 0.5))[1] == 0.5
+
+
+def test_a_loaded_state_and_a_new_surrogate_take_effect():
+    theirs, ours = snntorch.Synaptic(0.9, 0.8, spike_grad=surrogate.fast_sigmoid()), CubaLIF(0.2, 0.5)
+    ours.load_state_dict(theirs.state_dict())
+    ours.spike_grad, x = theirs.spike_grad, torch.randn(10, 2, 3, requires_grad=True)
+    expected = stepped(theirs, x, theirs.init_synaptic())
+    torch.testing.assert_close(ours.record(x), expected)
+    torch.testing.assert_close(gradients(ours.record(x), x), gradients(expected, x), rtol=1e-4, atol=1e-4)
+
+
+def test_a_dropped_network_is_freed():
+    reference = weakref.ref(Network(Architecture(shape=(2,), classes=2)).fires()[0].neuron)
     gc.collect()
     assert reference() is None
 

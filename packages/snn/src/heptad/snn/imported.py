@@ -43,8 +43,7 @@ class Imported(Classifier):
         if isinstance(source, Samples):
             return source
         if self.encoding is not None:
-            classes = self.classes if labelled else None
-            return read_samples(source, encoding=self.encoding, classes=classes, labelled=labelled, **options)
+            return self._read_as(self.encoding, source, labelled, options)
         options["dt"] = options.get("dt") or self.dt
         samples = read_samples(source, labelled=labelled, **options)
         if samples.encoding.still:

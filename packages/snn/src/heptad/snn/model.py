@@ -14,7 +14,7 @@ from heptad.shared.folders import open_folder, save_folder
 
 from .architecture import Architecture
 from .classifier import Classifier
-from .data import Encoding, Samples, read_samples
+from .data import Encoding, Samples
 from .network import Network
 from .neurons.base import Neuron
 from .settings import Settings
@@ -34,6 +34,7 @@ class Model(Classifier):
 
     `learner` holds an online rule's feedback. `history` has a row per validation, `validation` is that of these
     weights, and `seconds` the time that training took. `stopped` names the limit that ended it, or is "interrupt".
+    `run` has the seed and the other arguments that a resumed run repeats.
     """
 
     network: Network
@@ -45,6 +46,7 @@ class Model(Classifier):
     validation: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
     stopped: str = ""
+    run: dict[str, Any] = field(default_factory=dict)
 
     def read(self, source: Any, *, labelled: bool = True, **options: Any) -> Samples:
         """Read files or a data set as the training data was read."""
@@ -54,8 +56,7 @@ class Model(Classifier):
             if labelled and source.labels is not None and tuple(source.classes) != self.classes:
                 raise InputError("these samples number their classes otherwise; read them with this model's `read`")
             return source
-        classes = self.classes if labelled else None
-        return read_samples(source, encoding=self.encoding, classes=classes, labelled=labelled, **options)
+        return self._read_as(self.encoding, source, labelled, options)
 
 
 def save_model(model: Model, folder: PathLike) -> None:
@@ -65,7 +66,7 @@ def save_model(model: Model, folder: PathLike) -> None:
         "encoding": model.encoding.to_json(),
         "classes": list(model.classes),
         "settings": asdict(model.settings),
-        "training": {name: getattr(model, name) for name in ("validation", "seconds", "stopped", "history")},
+        "training": {name: getattr(model, name) for name in ("validation", "seconds", "stopped", "run", "history")},
     }
     tensors = {f"network.{name}": value for name, value in _stored(model.network).items()}
     if model.learner is not None:

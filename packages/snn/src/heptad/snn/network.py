@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import cast
 
 import torch
-from snntorch import surrogate
+from snntorch import SpikingNeuron, surrogate
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -40,10 +40,18 @@ class Fire(nn.Module):
 
     def forward(self, x: Tensor, spikes: list[Tensor]) -> Tensor:
         if self.norm is not None:
-            x = each_step(self.norm, x)
+            x = each_step(self._normalised, x)
         x = each_step(torch.relu, x) if self.neuron is None else self.neuron.sequence(x)
         spikes.append(x)
         return x * functional.dropout(torch.ones_like(x[0]), self.dropout) if self.training and self.dropout else x
+
+    def _normalised(self, rows: Tensor) -> Tensor:
+        norm = self.norm
+        assert norm is not None
+        if rows.numel() > rows.shape[1]:
+            return cast(Tensor, norm(rows))
+        # One value has no variance, so it is scaled as in evaluation.
+        return functional.batch_norm(rows, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps)
 
 
 class Pool(nn.Module):
@@ -80,7 +88,7 @@ class Network(nn.Module):
         self.architecture = a = architecture
         layers, shapes = parse_layers(a.layers), a.shapes()
         self.stages = nn.ModuleList()
-        gain = 1.0
+        gain, listed = 1.0, len(SpikingNeuron.instances)
         for i, layer in enumerate(layers):
             before, after = shapes[i : i + 2]
             if layer.kind == "block":
@@ -99,6 +107,8 @@ class Network(nn.Module):
             if a.readout == "gated"
             else Synapse(features, a.classes, bias=a.bias, scale=gain * a.readout_gain)
         )
+        # These neurons hold no state for snnTorch to reset, and its list would keep them alive for ever.
+        del SpikingNeuron.instances[listed:]
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         """Return the logits for x of shape (steps, batch, *shape). Steps from a recording's length on are padding."""

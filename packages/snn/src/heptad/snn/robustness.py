@@ -92,7 +92,8 @@ def measure_robustness(
     """Return the accuracy under each condition. "mixed" pairs the rates of `added` and `dropped` in order.
 
     Spike noise is drawn `repeats` times, and applies only to spike counts. ε is in spikes per bin or, for images,
-    a share of white. The attacks use the gradients of `attacker` if given, since a surrogate's can mislead them.
+    a share of white, and for vectors in standard deviations.
+    The attacks use the gradients of `attacker` if given, since a surrogate's can mislead them.
     """
     if not all(0 <= rate <= 1 for rate in (*added, *dropped)):
         raise InputError("the rates of added and dropped spikes lie between 0 and 1; write 5% as 0.05")
@@ -131,7 +132,7 @@ def _range(
     encoding: Encoding, counts: bool, device: torch.device
 ) -> tuple[Tensor | float, tuple[Tensor | float, Tensor | float]]:
     """Return what an ε of 1 is in the network's input, and the lowest and highest input that data could hold."""
-    if not encoding.mean:
+    if not encoding.mean or len(encoding.shape) != 3:
         return 1.0, (0.0 if counts else -math.inf, math.inf)
     mean, std = (torch.tensor(values, device=device).view(-1, 1, 1) for values in (encoding.mean, encoding.std))
     return 1 / std, (-mean / std, (1 - mean) / std)

@@ -1,8 +1,9 @@
 """Fitting a network to samples, by backpropagation through time or by an online rule."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,10 +41,12 @@ def fit(
     out: PathLike | None = None,
     resume: bool = False,
     on_progress: Callable[[float, str], None] | None = None,
+    run: Mapping[str, Any] | None = None,
 ) -> Model:
     """Train until the first limit, and return the model that was best on `validation`.
 
-    With `out`, the model and a checkpoint are saved there as training goes, and `resume` goes on from them.
+    With `out`, the model and a checkpoint are saved there as training goes, and `resume` goes on from them. `run`
+    holds plain values to store as `Model.run`.
     """
     labels, answers = labels_of(training), labels_of(validation)
     for name, samples in (("training", training), ("validation", validation)):
@@ -61,7 +64,7 @@ def fit(
             from .opzo.learner import Learner
 
             model.learner = Learner(model.network, settings, seed=seed).to(where)
-    network, learner = model.network, model.learner
+    network, learner, model.run = model.network, model.learner, {**(run or {}), "seed": seed}
 
     def step(batch: loop.Batch) -> float | Tensor:
         frames = training.batch(batch.indices)

@@ -8,16 +8,18 @@ import numpy as np
 
 from heptad.shared import InputError
 from heptad.shared.files import PathLike
-from heptad.shared.folders import check_folder
+from heptad.shared.folders import CONFIG, check_folder
 
 from .data import Encoding, Samples, read_samples, read_splits
+from .data.reading import MissingPartError
 from .model import KIND, Model, load_model
 from .pit.recipe import MOST_STEPS
 from .recipes import canonical, changed, recipe
 from .scoring import labels_of
 from .training import CHECKPOINT, fit
 
-_READING = ("dt", "size", "labels", "time_unit", "still")
+_READING = ("dt", "size", "labels", "time_unit", "still", "trim", "sensor")
+_LABEL_WORDS = ("name", "first", "last")
 
 
 def train(
@@ -25,13 +27,13 @@ def train(
     *,
     rule: str | None = None,
     neuron: str | None = None,
-    preset: str = "small",
+    preset: str | None = None,
     validation: Any = None,
     steps: int | None = None,
     minutes: float | None = None,
     epochs: int | None = None,
     updates: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     device: str = "auto",
     out: PathLike | None = None,
     resume: bool = False,
@@ -43,8 +45,8 @@ def train(
 
     `validation` is other data, or the share of each class to set aside. By default it is the data's own validation
     part, or else a tenth. A test part is never used. `steps` is for how long a still image is shown, or the length
-    that every recording is cut or padded to. `options` are `dt`, `size`, `labels`, `time_unit` and `still` for the
-    reader, and any fields of `Architecture` and `Settings`. `on_data` is given the training and validation samples.
+    that every recording is cut or padded to. `options` are the other keywords of `read_samples`, such as `dt`,
+    and any fields of `Architecture` and `Settings`. `on_data` is given the training and validation samples.
 
     With `out` the model is saved as training goes. `resume` goes on from there, with the settings that were saved.
     """
@@ -55,6 +57,17 @@ def train(
         raise InputError(f"{out or 'out'}: holds no checkpoint to resume; name the folder of an earlier training run")
     saved = load_model(Path(out).absolute()) if resume and out is not None else None
     reading = {name: options.pop(name, None) for name in _READING} | {"steps": steps}
+    run = _remembered(
+        saved.run if saved else {},
+        preset=preset,
+        seed=seed,
+        validation=validation,
+        labels=reading["labels"],
+        sensor=reading["sensor"],
+    )
+    preset, seed = run.get("preset", "small"), run.get("seed", 0)
+    validation = run.get("validation") if validation is None else validation
+    reading |= {"labels": run.get("labels"), "sensor": run.get("sensor")}
     fitted, held = _read(data, validation, saved.encoding if saved else None, reading)
     if fitted.encoding.still:
         options["steps"] = steps
@@ -64,6 +77,8 @@ def train(
         if named.get("neuron") == "pit" and not fitted.encoding.still:
             options["steps"] = min(int(np.median(fitted.lengths)), MOST_STEPS)
         architecture, settings = recipe(fitted.encoding, len(fitted.classes), preset=preset, **named, **options)
+    if not saved and out is not None and Path(out, CONFIG).exists():
+        fitted.notes.append(f"This run replaces the model in {out}. To go on training that one, pass --resume.")
     if on_data:
         on_data(fitted, held)
     if minutes is None and epochs is None and updates is None:
@@ -84,6 +99,7 @@ def train(
         out=out,
         resume=resume,
         on_progress=on_progress,
+        run=run,
     )
 
 
@@ -101,14 +117,27 @@ def hold_out(samples: Samples, share: float) -> tuple[Samples, Samples]:
     return samples.take(~held), samples.take(held)
 
 
+def _remembered(saved: dict[str, Any], **given: Any) -> dict[str, Any]:
+    """Return the saved arguments with the given ones, as far as JSON can hold them."""
+    if saved and given["preset"] not in (None, saved.get("preset", "small")):
+        raise InputError(f"the model was begun with another preset than {given['preset']}, so it cannot be resumed so")
+    run = dict(saved)
+    for name, value in given.items():
+        if isinstance(value, str | Path) and name != "preset" and (name == "validation" or value not in _LABEL_WORDS):
+            run[name] = str(Path(value).absolute())
+        elif isinstance(value, str | int | float | tuple):
+            run[name] = value
+    return run
+
+
 def _read(data: Any, validation: Any, encoding: Encoding | None, reading: dict[str, Any]) -> tuple[Samples, Samples]:
-    parts = {"train": data} if isinstance(data, Samples) else read_splits(data, encoding=encoding, **reading)
-    # Data that is named only as a test or validation part is trained on if the user points at nothing else.
-    name = next(iter(parts))
-    training = parts.pop(name)
+    parts = (
+        {"train": data} if isinstance(data, Samples) else read_splits(data, test=False, encoding=encoding, **reading)
+    )
     place = data if isinstance(data, str | Path) else "the data"
-    if name != "train":
-        training.notes.append(f"There is no training part, so the {name} part is trained on.")
+    if "train" not in parts:
+        raise InputError(f"{place}: has no training part; name the folder or file to train on")
+    training = parts["train"]
     if training.labels is None:
         raise InputError(f"{place}: has no labels; put each class in a sub-folder of its own, or pass --labels")
     if len(training.classes) < 2:
@@ -119,11 +148,26 @@ def _read(data: Any, validation: Any, encoding: Encoding | None, reading: dict[s
         return hold_out(training, 0.1 if validation is None else validation)
     if isinstance(validation, Samples):
         return training, validation
-    if (
-        isinstance(validation, str | Path)
-        and isinstance(data, str | Path)
-        and Path(validation).resolve() == Path(data).resolve()
-    ):
-        raise InputError(f"{validation}: is the training data; validation needs other data, or a share such as 0.1")
-    labels = reading["labels"] if reading["labels"] in ("name", "first", "last") else None
-    return training, read_samples(validation, encoding=training.encoding, classes=training.classes, labels=labels)
+    labels = reading["labels"] if reading["labels"] in _LABEL_WORDS else None
+    options = {
+        "encoding": training.encoding,
+        "classes": training.classes,
+        "labels": labels,
+        "sensor": reading["sensor"],
+    }
+    try:
+        held = read_samples(validation, split="validation", **options)
+    except MissingPartError:
+        held = read_samples(validation, **options)
+    if _places(data, training) & _places(validation, held):
+        raise InputError(f"{validation}: holds training data; validation needs other data, or a share such as 0.1")
+    return training, held
+
+
+def _places(source: Any, samples: Samples) -> set[Path]:
+    """Return the samples' names from the root of the file system, so that two sources can be compared."""
+    if not isinstance(source, str | Path):
+        return set()
+    path = Path(source).resolve()
+    folder = path if path.is_dir() else path.parent
+    return {folder / name if path.is_dir() or name.startswith(path.name) else path / name for name in samples.names}

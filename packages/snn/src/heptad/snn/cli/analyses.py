@@ -13,7 +13,7 @@ from heptad.shared.devices import choose_device
 from heptad.shared.pictures import save_figure
 from heptad.shared.tables import write_table
 
-from .options import Data, Device, Labels, Saved, Split, TimeUnit, check_files, numbers, reading, tell
+from .options import Data, Device, Labels, Saved, Sensor, Split, TimeUnit, check_files, numbers, reading, tell
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,20 +40,21 @@ def robustness(
     split: Split = None,
     labels: Labels = None,
     time_unit: TimeUnit = None,
+    sensor: Sensor = None,
     seed: Seed = 0,
     device: Device = "auto",
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
     """Score a model under added, dropped and mixed spikes, and under gradient attacks."""
-    check_files([out, plot], model, data, labels)
+    check_files([out, plot], model, attacker, data, labels)
     rates = {"added": numbers(added, "--added"), "dropped": numbers(dropped, "--dropped")}
     sizes = numbers(epsilon, "--epsilon")
     from ..evaluation import evaluate_robustness
 
     trained = _load(model, device)
     other = None if attacker is None else _load(attacker, device)
-    samples = _labelled(trained, data, split, labels, time_unit)
+    samples = _labelled(trained, data, split, reading(labels, time_unit, sensor))
     with progress("Testing") as show:
         options = {"epsilons": sizes, "repeats": repeats, "seed": seed, "on_progress": show}
         conditions = evaluate_robustness(trained, samples, attacker=other, **rates, **options)
@@ -80,6 +81,7 @@ def analyse(
     split: Split = None,
     labels: Labels = None,
     time_unit: TimeUnit = None,
+    sensor: Sensor = None,
     seed: Seed = 0,
     device: Device = "auto",
     plot: Plot = None,
@@ -91,7 +93,7 @@ def analyse(
     neuron = trained.network.architecture.neuron
     if neuron == "relu":
         raise InputError(f"{model}: has no spiking neurons to analyse")
-    samples = _labelled(trained, data, split, labels, time_unit)
+    samples = _labelled(trained, data, split, reading(labels, time_unit, sensor))
     analysis = _gates if neuron in ("dgn", "sdgn") else _counts if neuron in ("pit", "integer") else _rules
     table, record, draw = analysis(trained, samples, seed)
     if plot:
@@ -110,10 +112,10 @@ def _load(name: str, device: str) -> "Model":
     return model
 
 
-def _labelled(model: "Model", data: Path, split: str | None, labels: str | None, time_unit: str | None) -> "Samples":
+def _labelled(model: "Model", data: Path, split: str | None, options: dict[str, Any]) -> "Samples":
     from ..evaluation import read_labelled
 
-    samples = read_labelled(model, data, split=split, **reading(labels, time_unit))
+    samples = read_labelled(model, data, split=split, **options)
     tell(samples)
     return samples
 

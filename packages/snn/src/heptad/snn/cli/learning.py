@@ -6,13 +6,27 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, progress, report
+from heptad.shared.command import Json, Plot, Seed, note, progress, report
 from heptad.shared.devices import is_main
 from heptad.shared.files import check_outputs
 from heptad.shared.pictures import save_figure
 
 from ..architecture import NOTATION
-from .options import Data, Device, Dt, Labels, Size, Steps, TimeUnit, check_files, numbers, option, reading, tell
+from .options import (
+    Data,
+    Device,
+    Dt,
+    Labels,
+    Sensor,
+    Size,
+    Steps,
+    TimeUnit,
+    check_files,
+    numbers,
+    option,
+    reading,
+    tell,
+)
 
 if TYPE_CHECKING:
     from ..data import Samples
@@ -28,7 +42,9 @@ def train(
     neuron: Annotated[
         str | None, typer.Option(help="lif, cuba, dgn, sdgn, integer, pit or relu.", show_default="lif")
     ] = None,
-    preset: Annotated[str, typer.Option(help="small trains on two cores; paper is the published size.")] = "small",
+    preset: Annotated[
+        str | None, typer.Option(help="small trains on two cores; paper is the published size.", show_default="small")
+    ] = None,
     minutes: Annotated[float | None, typer.Option(help="Time to train for.", show_default="1")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on training the model in --out.")] = False,
     validation: Annotated[
@@ -39,7 +55,14 @@ def train(
     size: Size = None,
     labels: Labels = None,
     time_unit: TimeUnit = None,
-    still: Annotated[bool | None, option("The data", "Whether plain arrays are images, or frames.")] = None,
+    sensor: Sensor = None,
+    still: Annotated[
+        bool | None,
+        typer.Option(
+            "--still/--frames", help="Whether plain arrays are images or sequences.", rich_help_panel="The data"
+        ),
+    ] = None,
+    trim: Annotated[bool | None, option("The data", "Remove a sound's offset, and the background around it.")] = None,
     layers: Annotated[str | None, option(NETWORK, f"Hidden layers, with commas between: {NOTATION}.")] = None,
     beta: Annotated[float | None, option(NETWORK, "The share of its potential that a neuron keeps a step.")] = None,
     alpha: Annotated[float | None, option(NETWORK, "The same for the synaptic current of cuba and dgn.")] = None,
@@ -64,14 +87,14 @@ def train(
     local_loss: Annotated[float | None, option(ONLINE, "Weight of a readout and loss for each layer.")] = None,
     intermediate: Annotated[int | None, option(ONLINE, "A layer, from 1, that teaches those beneath it.")] = None,
     every_step: Annotated[bool | None, option(ONLINE, "Update the weights after each time step.")] = None,
-    seed: Seed = 0,
+    seed: Annotated[int | None, typer.Option(min=0, help="Seed of the random choices.", show_default="0")] = None,
     device: Device = "auto",
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
     """Train a classifier. Options that are left out follow from the data, the rule and the neuron."""
     check_files([plot], data, labels, validation)
-    read = reading(labels, time_unit, dt, steps, size)
+    read = reading(labels, time_unit, sensor, dt, steps, size)
     sizes = None if noise is None else numbers(noise, "--noise")
     import torch
 
@@ -103,6 +126,7 @@ def train(
             on_progress=show,
             on_data=on_data,
             still=still,
+            trim=trim,
             layers=layers,
             beta=beta,
             alpha=alpha,
@@ -171,6 +195,8 @@ def _finish(
 
     architecture, last = model.network.architecture, model.history[-1]
     rates, parameters = firing_rates(model.network, held), sum(p.numel() for p in model.network.parameters())
+    if silent := [str(i) for i, rate in enumerate(rates, 1) if not rate]:
+        note(f"Layer {', '.join(silent)} never fires. Check --dt, which is in seconds, or lower --threshold.")
     if plot:
         from ..plots import plot_model
 

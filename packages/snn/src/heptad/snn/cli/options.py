@@ -38,6 +38,9 @@ Labels = Annotated[
     option("The data", "A file of labels; name, for the start of each file's name; first or last, for a CSV's column."),
 ]
 TimeUnit = Annotated[str | None, option("The data", "One tick of an event file that states none, such as 0.2us.")]
+Sensor = Annotated[
+    str | None, option("The data", "The sensor's pixels (128, 180x240) or channels, where files state none.")
+]
 Split = Annotated[str | None, option("The data", "train, validation, test or all.", "test if there is one, else all")]
 Reset = Annotated[str | None, option("A NIR graph", "zero, subtract, immediate or none.", "the file's")]
 GraphDt = Annotated[str | None, option("A NIR graph", "The step of its equations: 0.0001 if from snnTorch.", "--dt")]
@@ -64,7 +67,12 @@ def numbers(text: str, flag: str, kind: Callable[[str], Any] = float) -> tuple[A
 
 
 def reading(
-    labels: str | None, time_unit: str | None, dt: str | None = None, steps: int | None = None, size: str | None = None
+    labels: str | None,
+    time_unit: str | None,
+    sensor: str | None,
+    dt: str | None = None,
+    steps: int | None = None,
+    size: str | None = None,
 ) -> dict[str, Any]:
     """Return the reader's keywords."""
     return {
@@ -72,6 +80,7 @@ def reading(
         "time_unit": seconds(time_unit, "--time-unit"),
         "dt": seconds(dt, "--dt"),
         "steps": steps,
+        "sensor": None if sensor is None else numbers(sensor, "--sensor", int),
         "size": None if size is None else numbers(size, "--size", int),
     }
 
@@ -79,6 +88,7 @@ def reading(
 def check_files(outputs: list[Path | None], *inputs: Path | str | None) -> None:
     """Refuse outputs that would replace an input, or a file that is read from an input folder."""
     given = [Path(path) for path in inputs if path is not None]
+    given += [path.parent for path in given if path.name in ("config.json", "model.safetensors")]
     within = []
     for output in (path for path in outputs if path is not None and path.exists()):
         if any(path.is_dir() and output.resolve().is_relative_to(path.resolve()) for path in given):

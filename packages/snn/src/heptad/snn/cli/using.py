@@ -21,6 +21,7 @@ from .options import (
     Reset,
     Runnable,
     Saved,
+    Sensor,
     Size,
     Split,
     Steps,
@@ -45,6 +46,7 @@ def predict(
     steps: Steps = None,
     size: Size = None,
     time_unit: TimeUnit = None,
+    sensor: Sensor = None,
     reset: Reset = None,
     graph_dt: GraphDt = None,
     device: Device = "auto",
@@ -53,7 +55,7 @@ def predict(
 ) -> None:
     """Give each recording or image its class. The picture shows the first."""
     check_files([out, plot], model, data)
-    read = reading(None, time_unit, dt, steps, size)
+    read = reading(None, time_unit, sensor, dt, steps, size)
     classifier = _open(model, read["dt"], reset, graph_dt, device)
     samples = classifier.read(data, labelled=False, **read)
     tell(samples)
@@ -87,6 +89,7 @@ def evaluate(
     steps: Steps = None,
     size: Size = None,
     time_unit: TimeUnit = None,
+    sensor: Sensor = None,
     reset: Reset = None,
     graph_dt: GraphDt = None,
     device: Device = "auto",
@@ -95,7 +98,7 @@ def evaluate(
 ) -> None:
     """Score a model on labelled data, with its spikes and synaptic operations."""
     check_files([plot], model, data, labels)
-    read = reading(labels, time_unit, dt, steps, size)
+    read = reading(labels, time_unit, sensor, dt, steps, size)
     classifier = _open(model, read["dt"], reset, graph_dt, device)
     from .. import evaluation
     from ..model import Model

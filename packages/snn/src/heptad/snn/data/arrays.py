@@ -1,7 +1,7 @@
 """What an array in memory stands for: events, an image, frames, or a stack of those."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -42,8 +42,8 @@ def as_events(columns: Mapping[str, Array], place: str, sensor: tuple[int, ...] 
         p = np.zeros_like(p)
     if "y" in columns and not (sensor and sensor[1] == 1):
         return Events(t, (p, columns["y"], x), TIMES[time], sensor)
-    if sensor and sensor[0] == 2:
-        return Events(t, (2 * x.astype(np.int64) + p,), TIMES[time], (2 * sensor[2],))
+    if sensor[0] == 2 if sensor else polarity:
+        return Events(t, (2 * x.astype(np.int64) + p,), TIMES[time], sensor and (2 * sensor[2],))
     return Events(t, (x,), TIMES[time], sensor and sensor[2:])
 
 
@@ -70,9 +70,13 @@ def _check_numbers(values: Array, axes: int, place: str) -> None:
         raise InputError(f"{place}: holds {values.dtype} of shape {values.shape}, which is neither images nor frames")
 
 
-def _pixels(stack: Array, place: str) -> Array:
-    """Return images (N, C, H, W), or vectors (N, F), in the types of a `Picture`."""
-    if stack.ndim == 2 and (side := math.isqrt(stack.shape[1])) >= 8 and side * side == stack.shape[1]:
+def _pixels(stack: Array, place: str, options: Options) -> Array:
+    """Return images (N, C, H, W) as uint8 or float32, or vectors (N, F) as float32."""
+    if stack.ndim == 2:
+        side = math.isqrt(stack.shape[1])
+        if side * side != stack.shape[1] or not (len(options.encoding.shape) == 3 if options.encoding else side == 28):
+            return stack.astype(np.float32, copy=False)
+        options.note(f"Rows of {side * side} values were taken for images of {side}×{side}.")
         stack = stack.reshape(-1, side, side)
     if stack.ndim == 3:
         stack = stack[:, None]
@@ -80,15 +84,11 @@ def _pixels(stack: Array, place: str) -> Array:
         stack = stack.transpose(0, 3, 1, 2)[:, :3]
     elif stack.ndim > 4:
         raise InputError(f"{place}: a sample of shape {stack.shape[1:]} has too many axes for an image")
-    if stack.dtype == np.uint8 or not stack.size:
-        return stack
-    if stack.ndim == 4:
-        least, most = stack.min(), stack.max()
-        if least >= 0 and 1 < most <= 255 and ((small := stack.astype(np.uint8)) == stack).all():
-            return small
-        if stack.dtype == np.uint16:
-            return stack / np.float32(65535)
-    return stack.astype(np.float32, copy=False)
+    return stack if stack.dtype == np.uint8 else stack.astype(np.float32, copy=False)
+
+
+def _picture(pixels: Array) -> Picture:
+    return Picture(pixels, raw=pixels.ndim == 3 and pixels.dtype != np.uint8)
 
 
 def as_recording(values: Array, place: str, options: Options, still: bool | None = None) -> Recording:
@@ -98,7 +98,7 @@ def as_recording(values: Array, place: str, options: Options, still: bool | None
     _check_numbers(values, 1, place)
     if is_still(values.shape, options) if still is None else still:
         _check_numbers(values[None], 2, place)
-        return Picture(_pixels(values[None], place)[0])
+        return _picture(_pixels(values[None], place, options)[0])
     return Frames(values if values.ndim > 1 else values[:, None])
 
 
@@ -107,9 +107,9 @@ def list_stack(
 ) -> list[Entry]:
     """Return an entry for each row of images or frames."""
     _check_numbers(values, 2, place)
-    kind: type[Picture | Frames]
+    kind: Callable[[Array], Recording]
     if is_still(values.shape[1:], options) if still is None else still:
-        kind, values = Picture, _pixels(values, place)
+        kind, values = _picture, _pixels(values, place, options)
     else:
         kind, values = Frames, values if values.ndim > 2 else values[..., None]
     return [

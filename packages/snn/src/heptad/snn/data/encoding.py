@@ -27,6 +27,8 @@ class Encoding:
     rate: int = 8000  # audio is resampled to this, in Hz, and the bands reach half of it
     window: float = 0.032  # seconds of audio in one spectrum
     range_db: float = 60.0  # how far below a recording's peak a band falls silent
+    trim: bool = False  # whether a sound loses its offset, and the background around it
+    white: float | None = None  # the value of white in training images that were arrays of other than 8 bits
     mean: tuple[float, ...] = ()  # of the training images, per channel, where white is 1
     std: tuple[float, ...] = ()
 
@@ -36,7 +38,7 @@ class Encoding:
         for shape in (self.shape, self.sensor or self.shape):
             if not shape or min(shape) < 1 or math.prod(shape) > MOST_CELLS or len(shape) != len(self.shape):
                 raise InputError(f"a frame must have 1 to {MOST_CELLS:,} values, but its shape is {shape}")
-        for name in ("dt", "time_unit", "rate", "window", "range_db"):
+        for name in ("dt", "time_unit", "rate", "window", "range_db", "white"):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be a positive number, not {value}")

@@ -2,9 +2,10 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -18,7 +19,7 @@ from heptad.snn.data.datasets import list_dataset
 from heptad.snn.data.encoding import DEFAULT_DT, KINDS, Encoding
 from heptad.snn.data.folders import list_path
 from heptad.snn.data.layout import SPLITS, natural
-from heptad.snn.data.recordings import Entry, Frames, Listing, Options, label_name, label_names, some
+from heptad.snn.data.recordings import Entry, Events, Frames, Listing, Options, Recording, label_name, label_names, some
 from heptad.snn.data.samples import Samples
 from heptad.snn.data.sequences import frame_sequences
 from heptad.snn.data.stills import frame_stills
@@ -40,6 +41,8 @@ class ReadOptions(TypedDict, total=False):
     labels: PathLike | None
     time_unit: float | None
     still: bool | None
+    trim: bool | None
+    sensor: int | Sequence[int] | None
     labelled: bool
 
 
@@ -55,6 +58,8 @@ def read_samples(source: Any, *, split: str | None = None, **keywords: Unpack[Re
         column of a CSV of pixels.
     time_unit: seconds per tick, for event files that do not state it.
     still: whether plain arrays are images or sequences of frames. By default their shape decides.
+    trim: remove a sound's offset, and the steady background around it.
+    sensor: the pixels per side, (height, width) or channels of the sensor, for event files that do not state them.
     labelled: False ignores all labels.
     """
     options = _options(keywords)
@@ -69,10 +74,11 @@ def read_samples(source: Any, *, split: str | None = None, **keywords: Unpack[Re
         return _encode(entries, entries, listing, options)
 
 
-def read_splits(source: Any, **keywords: Unpack[ReadOptions]) -> dict[str, Samples]:
+def read_splits(source: Any, *, test: bool = True, **keywords: Unpack[ReadOptions]) -> dict[str, Samples]:
     """Read the parts "train", "validation" and "test" that a source has, with the options of `read_samples`.
 
-    A source with one part is all "train". Each part gets the encoding and the classes of the first.
+    A source with one part is all "train". Each part gets the encoding and the classes of the first. With
+    `test=False`, a test part beside others is left unread.
     """
     options = _options(keywords)
     splits = {}
@@ -82,8 +88,11 @@ def read_splits(source: Any, **keywords: Unpack[ReadOptions]) -> dict[str, Sampl
         if len(parts) == 1 and "train" not in parts:
             options.note(f"The only part is named {next(iter(parts))}, so the data counts as not split.")
             parts = {"train": listing.entries}
+        if not test:
+            parts.pop("test", None)
+        everything = [entry for entries in parts.values() for entry in entries]
         for name, entries in parts.items():
-            part = splits[name] = _encode(entries, listing.entries, listing, replace(options, notes=[*options.notes]))
+            part = splits[name] = _encode(entries, everything, listing, replace(options, notes=[*options.notes]))
             options = replace(options, encoding=part.encoding, classes=part.classes or None)
     return splits
 
@@ -115,17 +124,17 @@ def _options(keywords: ReadOptions) -> Options:
     for name in ("dt", "steps", "time_unit"):
         if not 0 < given.get(name, 1) < math.inf:
             raise InputError(f"{name} must be a positive number, not {given[name]}")
-    if "size" in given:
-        given["size"] = tuple(int(n) for n in np.ravel(given["size"]))
-        if len(given["size"]) not in (1, 2) or min(given["size"]) < 1:
-            raise InputError(f"size must be one or two positive numbers, not {keywords['size']}")
+    for name in {"size", "sensor"} & set(given):
+        given[name] = tuple(int(n) for n in np.ravel(given[name]))
+        if len(given[name]) not in (1, 2) or min(given[name]) < 1:
+            raise InputError(f"{name} must be one or two positive numbers, not {given[name]}")
     if "classes" in given:
         given["classes"] = tuple(map(label_name, given["classes"])) or None
     if "labels" in given:
         given["labels"] = os.fspath(given["labels"])
     options = Options(**given)
     if options.encoding and not options.encoding.still:
-        for name in ("dt", "steps"):
+        for name in ("dt", "steps", "trim"):
             if name in given and given[name] != (fixed := getattr(options.encoding, name)):
                 raise InputError(f"{name} is {given[name]}, but the encoding fixes it at {fixed}")
     return options
@@ -142,7 +151,16 @@ def _list(source: Any, options: Options, stack: ExitStack) -> Listing:
         listing = list_dataset(source, options)
     if not listing.entries:
         raise InputError(f"{_shown(source)}: holds no samples")
+    if options.sensor:
+        listing.entries = [replace(e, load=partial(_on_sensor, e.load, options.sensor)) for e in listing.entries]
     return listing
+
+
+def _on_sensor(load: Callable[[], Recording], sides: tuple[int, ...]) -> Recording:
+    recording = load()
+    if not isinstance(recording, Events):
+        return recording
+    return replace(recording, sensor=(2, sides[0], sides[-1]) if len(recording.address) == 3 else sides[:1])
 
 
 def _parts(listing: Listing) -> dict[str, list[Entry]]:
@@ -185,7 +203,7 @@ def _encode(entries: list[Entry], everything: list[Entry], listing: Listing, opt
                 sensor = first.values.shape[1:]
                 encoding = Encoding("frames", framing.shrunk(sensor, options.size), options.dt, options.steps, sensor)
             bands = framing.shrunk((speech.BANDS,), options.size)
-            encoding = encoding or Encoding("audio", bands, options.dt or DEFAULT_DT, options.steps)
+            encoding = encoding or Encoding("audio", bands, options.dt or DEFAULT_DT, options.steps, trim=options.trim)
             store = frame_sequences(entries, encoding, options)
         lengths = np.maximum(store.lengths, encoding.steps or 1)
     numbers = None if labels is None else np.array(labels, np.int64)

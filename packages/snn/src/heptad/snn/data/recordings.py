@@ -36,10 +36,11 @@ class Sound:
 
 @dataclass(frozen=True)
 class Picture:
-    """Pixels (C, H, W), or a vector: uint8 where white is 255, or float32 where it is 1."""
+    """Pixels (C, H, W), or a vector: uint8 where white is 255, or float32 where it is 1, unless they are `raw`."""
 
     kind: ClassVar[Kind] = "images"
     pixels: Array
+    raw: bool = False  # from an array that does not say what white is
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ class Options:
     labels: str | None = None
     time_unit: float | None = None
     still: bool | None = None
+    trim: bool = False
+    sensor: tuple[int, ...] | None = None
     labelled: bool = True
     notes: list[str] = field(default_factory=list)
 

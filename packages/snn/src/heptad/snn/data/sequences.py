@@ -63,6 +63,10 @@ def _spikes(sound: Sound, place: str, encoding: Encoding, options: Options) -> t
         options.note(f"Audio at {sound.rate:,} Hz was resampled to {encoding.rate:,} Hz.")
         wave = soxr.resample(wave, sound.rate, encoding.rate)
     settings = {"window": encoding.window, "range_db": encoding.range_db}
+    if encoding.trim:
+        wave = speech.trimmed(wave, encoding.rate)
+        whole = max(1, math.ceil(len(wave) / encoding.rate / dt - 1e-9))
+        steps = encoding.steps or whole
     return speech.spikes(wave, rate=encoding.rate, dt=dt, steps=steps, bands=encoding.shape[0], **settings), whole
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from heptad.snn.data.recordings import Array
 
 BANDS = 64
+# Background is at least this many blocks of 16 ms that are about as quiet as each other, and far below the peak.
+_QUIET_BLOCKS, _BELOW_PEAK, _ABOVE_BACKGROUND = 16, 10**-1.5, 2.5
 
 
 @lru_cache(maxsize=4)
@@ -39,3 +41,31 @@ def spikes(wave: Array, *, rate: int, dt: float, steps: int, window: float, band
     level = 10 * np.log10(np.maximum(power / peak, 1e-30))
     total = np.floor(np.cumsum(np.maximum(1 + level / range_db, 0) ** 2, axis=0))
     return np.asarray(np.diff(total, axis=0, prepend=0) > 0, np.uint8)
+
+
+def trimmed(wave: Array, rate: int) -> Array:
+    """Return a waveform without its offset, with any steady background silenced, and cut to what is left.
+
+    The background's spectrum is that of the quietest blocks. Sound is where the mean ratio to it is well above 1,
+    which finds a hiss that is weaker than a hum, and two blocks on either side.
+    """
+    size = max(2, round(0.016 * rate))
+    if len(wave) < size:
+        return wave
+    blocks = np.pad(wave, (0, -len(wave) % size), mode="reflect").reshape(-1, size)
+    # A stretch of one value is padding, whatever the offset of the rest.
+    live = np.ptp(blocks, axis=1) > 1e-5 * np.ptp(wave)
+    if not live.any():
+        return np.zeros_like(wave)
+    blocks = (blocks - blocks[live].mean()) * live[:, None]
+    power = np.abs(np.fft.rfft(np.diff(blocks, prepend=blocks[:, :1]) * np.hanning(size))) ** 2
+    energy = power.sum(axis=1)
+    floor = np.partition(energy[live], least := min(_QUIET_BLOCKS, live.sum()) - 1)[least]
+    quiet = live & (energy < 3 * floor) & (energy > floor / 3)
+    sound = live
+    if quiet.sum() >= _QUIET_BLOCKS and floor < _BELOW_PEAK * energy.max():
+        above = (power / (power[quiet].mean(axis=0) + 1e-4 * floor / size)).mean(axis=1) > _ABOVE_BACKGROUND
+        sound = live & (np.convolve(above, np.ones(5), "same") > 0) if above.any() else live
+    kept = np.flatnonzero(sound)
+    result: Array = (blocks * sound[:, None]).ravel()[kept[0] * size : min((kept[-1] + 1) * size, len(wave))]
+    return result

@@ -17,17 +17,19 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 def frame_stills(entries: Sequence[Entry], encoding: Encoding | None, options: Options) -> tuple[Encoding, Stills]:
     """Read images. Without an encoding they get their commonest size, and colour if any has it."""
     size = encoding.shape[1:] if encoding else options.size and (options.size[0], options.size[-1])
-    images, before, room = [], [], 0
+    images, before, raw, room = [], [], [], 0
     for entry in entries:
         picture = entry.load()
         if not isinstance(picture, Picture):
             raise InputError(f"{entry.place}: holds {KINDS[picture.kind]}, not still images")
         if picture.pixels.dtype.kind == "f" and not np.isfinite(picture.pixels).all():
             raise InputError(f"{entry.place}: holds a value that is not a finite number")
+        raw.append(picture.raw)
         before.append(picture.pixels.shape)
         check_room(room + len(picture.pixels) * math.prod(size or ()), entry.place)
         images.append(_resized(picture.pixels, size) if size else picture.pixels)
         room += images[-1].nbytes
+    level = _white([image for image, is_raw in zip(images, raw, strict=True) if is_raw], encoding, options)
     commonest = Counter(image.shape[1:] for image in images).most_common(1)[0][0]
     shape = encoding.shape if encoding else (max(map(len, images)), *commonest)
     dtype = np.dtype(np.uint8 if all(image.dtype == np.uint8 for image in images) else np.float32)
@@ -35,6 +37,8 @@ def frame_stills(entries: Sequence[Entry], encoding: Encoding | None, options: O
     check_room(len(images) * math.prod(shape) * dtype.itemsize, entries[-1].place)
     pixels = np.empty((len(images), *shape), dtype)
     for row, (entry, image) in enumerate(zip(entries, images, strict=True)):
+        if raw[row] and level:
+            image = image / np.float32(level)
         if image.shape != shape:
             image = _converted(image, shape, entry.place)
         pixels[row] = image if image.dtype == dtype else image / 255
@@ -45,9 +49,22 @@ def frame_stills(entries: Sequence[Entry], encoding: Encoding | None, options: O
     pixels = pixels.reshape(len(pixels), shape[0], -1)
     if encoding is None:
         mean, std = _moments(pixels, white)
-        encoding = Encoding("images", shape, mean=tuple(mean.tolist()), std=tuple(std.tolist()))
+        encoding = Encoding("images", shape, white=level, mean=tuple(mean.tolist()), std=tuple(std.tolist()))
     mean, std = np.array(encoding.mean or (0,))[:, None], np.array(encoding.std or (1,))[:, None]
     return encoding, Stills(pixels, (1 / (white * std)).astype(np.float32), (-mean / std).astype(np.float32))
+
+
+def _white(images: Sequence[Array], encoding: Encoding | None, options: Options) -> float | None:
+    """Return the value of white in raw arrays: the training data's, or else one guess for all of them."""
+    if not images:
+        return None
+    if encoding and encoding.white:
+        return encoding.white
+    least, most = min(image.min() for image in images), max(image.max() for image in images)
+    white = 1.0 if most < 2 or least < -0.1 * most or most > 65535 else 255.0 if most < 512 else 65535.0
+    if encoding:
+        options.note(f"The arrays reach {most:g}, so white was taken to be {white:g}.")
+    return white
 
 
 def _moments(pixels: Array, white: int) -> tuple[Array, Array]:

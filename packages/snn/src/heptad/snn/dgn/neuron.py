@@ -70,7 +70,7 @@ class DGN(Neuron, snntorch.Synaptic):  # type: ignore[misc]
             raise InputError("a recurrent layer is dense, and takes no kernel")
         options = {"threshold": float(threshold), "init_hidden": init_hidden, "output": output}
         super().__init__(alpha=float(alpha), beta=0.0, spike_grad=spike_grad, **options)
-        self.filter, self.leak, self.gate, self.dt = float(alpha), leak, gate, dt
+        self.leak, self.gate, self.dt = leak, gate, dt
         self.firing, self.stride = firing, stride
         shape = (out_features, in_features, kernel, kernel) if kernel else (out_features, in_features)
         self.weight, self.conductance = _initial(shape, alpha, shared_reversal)
@@ -100,7 +100,7 @@ class DGN(Neuron, snntorch.Synaptic):  # type: ignore[misc]
         return self._advance(torch.cat(transmit(x[None], self.matrices(), stride=self.stride)), *state)[:3]
 
     def _advance(self, drive: Tensor, syn: Tensor, v: Tensor) -> tuple[Tensor, ...]:
-        syn = self.filter * syn + drive
+        syn = self.alpha * syn + drive
         if feedback := self.matrices(recurrent=True):
             syn = syn + self.last_spikes(v) @ torch.stack(feedback).mT
         level = (1 - self.leak * self.dt) - syn[1]

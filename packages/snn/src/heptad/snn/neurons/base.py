@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import snntorch
 import torch
 from torch import Tensor, nn
 
@@ -25,10 +24,17 @@ class Neuron(nn.Module):
 
     def __init__(self, *, spike_grad: Surrogate | None = None, **options: Any) -> None:
         super().__init__(spike_grad=spike_grad, **options)
-        self.surrogate = spike_grad
-        # snnTorch's list would keep every network ever made alive, and only hidden states need it.
-        if not self.init_hidden:
-            snntorch.SpikingNeuron.instances.pop()
+        self._arctangent = self.spike_grad if spike_grad is None else None
+
+    @property
+    def surrogate(self) -> Surrogate | None:
+        """The surrogate, or None for snnTorch's default, which the kernels know."""
+        return None if self.spike_grad is self._arctangent else self.spike_grad
+
+    @property
+    def filter(self) -> float:
+        """The share α of the synaptic current that is kept a step."""
+        return float(getattr(self, "alpha", 0.0))
 
     def step(self, x: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         """Return the spikes and the new state, for one step's input, in plain torch."""

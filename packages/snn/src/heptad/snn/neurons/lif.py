@@ -19,6 +19,7 @@ RESETS = {"subtract": (0, 0, 1), "immediate": (1, 0, 0), "zero": (0, 1, 0), "non
 
 
 class _Leaky(Neuron):
+    alpha: Tensor
     beta: Tensor
 
     def __init__(self, *, reset_mechanism: str, recurrent: int | None, **options: Any) -> None:
@@ -28,14 +29,13 @@ class _Leaky(Neuron):
             options[name] = options[name] if isinstance(options[name], Tensor) else float(options[name])
         super().__init__(reset_mechanism=reset_mechanism.replace("immediate", "subtract"), **options)
         self.reset_rule = reset_mechanism
-        self.filter = float(options.get("alpha", 0.0))
         self.recurrent = nn.Linear(recurrent, recurrent, bias=False) if recurrent else None
 
     def step(self, x: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         *syn, u = state
         a, z, d = RESETS[self.reset_rule]
         if syn:
-            x = self.filter * syn[0] + x
+            x = self.alpha * syn[0] + x
         if self.recurrent is not None:
             x = x + self.recurrent(self.last_spikes(u))
         fired = (u > self.threshold).to(u.dtype)
