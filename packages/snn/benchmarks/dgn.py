@@ -6,14 +6,17 @@ shipped   the model "digits" on the test split, and its recipe on a speaker that
 variances simulation against the paper's formula, on synthetic neurons
 """
 
+import csv
 import json
 import os
+import tempfile
 import time
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import real_sets
+import soundfile
 import torch
 from resumable import run_parts
 from torch import nn
@@ -136,14 +139,29 @@ def speech():
 
 
 def unheard(speaker):
-    parts = read_splits(Path(os.environ["HEPTAD_DATA"], "snn/fsdd"))
+    parts = read_splits(Path(os.environ["HEPTAD_DATA"], "snn/fsdd"), trim=True)
     own = {name: np.array([f"_{speaker}_" in file for file in part.names]) for name, part in parts.items()}
     model = train(parts["train"].take(~own["train"]), neuron="dgn", epochs=EPOCHS, device="cpu")
     return 100 * evaluate(model, parts["test"].take(own["test"])).accuracy
 
 
+def in_a_room(decibels, split="test"):
+    """Each take with a second of white noise on either side and over it, and an offset. The noise is synthetic."""
+    folder, generator = Path(os.environ["HEPTAD_DATA"], "snn/fsdd"), np.random.default_rng(0)
+    rows = [row for row in csv.DictReader((folder / "index.csv").read_text().splitlines()) if row["split"] == split]
+    with tempfile.TemporaryDirectory() as noisy:
+        for row in rows[:: len(rows) // 300]:
+            wave, rate = soundfile.read(folder / f"{row['speaker']}.flac", int(row["length"]), int(row["start"]))
+            wave = np.pad((wave - wave.mean()) / np.abs(wave).max(), rate)
+            wave += 0.02 + generator.normal(0, 10 ** (decibels / 20), len(wave))
+            soundfile.write(Path(noisy, row["name"]).with_suffix(".wav"), wave / 2, rate)
+        return 100 * evaluate(load_model("digits"), noisy, labels="name").accuracy
+
+
 def shipped():
     yield "digits", lambda: 100 * evaluate(load_model("digits"), Path(os.environ["HEPTAD_DATA"], "snn/fsdd")).accuracy
+    for decibels in (-50, -40, -30):
+        yield f"digits, noise at {decibels} dB", partial(in_a_room, decibels)
     for speaker in ("george", "jackson", "lucas", "nicolas", "theo", "yweweler"):
         yield f"without {speaker}", partial(unheard, speaker)
 

@@ -136,9 +136,7 @@ def _cells(events: Events, place: str, encoding: Encoding, options: Options) -> 
     if any(e > n for e, n in zip(extent, sensor, strict=True)):
         other = None if events.sensor else _usual_sensor(extent)
         if other is None:
-            raise InputError(
-                f"{place}: its addresses span {extent}, which is outside a sensor of {sensor}; pass its own size as --sensor"
-            )
+            raise InputError(f"{place}: its addresses span {extent}, outside a sensor of {sensor}; pass --sensor")
         sensor = other
     elif events.sensor is None and extent == _usual_sensor(extent) != expected and len(extent) == 3:
         options.note(f"Some events span only {extent} of a sensor of {expected}; are they from a smaller camera?")

@@ -8,7 +8,7 @@ from heptad.snn.data.recordings import Array
 
 BANDS = 64
 # Background is at least this many blocks of 16 ms that are about as quiet as each other, and far below the peak.
-_QUIET_BLOCKS, _BELOW_PEAK, _ABOVE_BACKGROUND = 16, 10**-1.5, 2.5
+_QUIET_BLOCKS, _BELOW_PEAK, _ABOVE_BACKGROUND = 16, 10**-1.2, 2.5
 
 
 @lru_cache(maxsize=4)
@@ -46,8 +46,8 @@ def spikes(wave: Array, *, rate: int, dt: float, steps: int, window: float, band
 def trimmed(wave: Array, rate: int) -> Array:
     """Return a waveform without its offset, with any steady background silenced, and cut to what is left.
 
-    The background's spectrum is that of the quietest blocks. Sound is where the mean ratio to it is well above 1,
-    which finds a hiss that is weaker than a hum, and two blocks on either side.
+    The background's spectrum is that of the quietest blocks. Sound is where the mean ratio to it, over frequencies,
+    is well above 1, and two blocks on either side.
     """
     size = max(2, round(0.016 * rate))
     if len(wave) < size:
@@ -58,12 +58,13 @@ def trimmed(wave: Array, rate: int) -> Array:
     if not live.any():
         return np.zeros_like(wave)
     blocks = (blocks - blocks[live].mean()) * live[:, None]
+    # Differences weaken a rumble, whose energy would vary too much from block to block.
     power = np.abs(np.fft.rfft(np.diff(blocks, prepend=blocks[:, :1]) * np.hanning(size))) ** 2
     energy = power.sum(axis=1)
     floor = np.partition(energy[live], least := min(_QUIET_BLOCKS, live.sum()) - 1)[least]
     quiet = live & (energy < 3 * floor) & (energy > floor / 3)
-    sound = live
-    if quiet.sum() >= _QUIET_BLOCKS and floor < _BELOW_PEAK * energy.max():
+    sound, loudness = live, blocks.var(axis=1)
+    if quiet.sum() >= _QUIET_BLOCKS and loudness[quiet].mean() < _BELOW_PEAK * loudness.max():
         above = (power / (power[quiet].mean(axis=0) + 1e-4 * floor / size)).mean(axis=1) > _ABOVE_BACKGROUND
         sound = live & (np.convolve(above, np.ones(5), "same") > 0) if above.any() else live
     kept = np.flatnonzero(sound)
