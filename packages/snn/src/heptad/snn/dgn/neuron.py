@@ -40,6 +40,7 @@ class DGN(Neuron, snntorch.Synaptic):  # type: ignore[misc]
     """
 
     states = ("syn", "mem")
+    alpha: Tensor
     recurrent_weight: nn.Parameter | None
     recurrent_conductance: nn.Parameter | None
 
