@@ -161,6 +161,7 @@ def test_the_demo_learns_and_draws(run, tmp_path):
         (["--rule", "opzo", "--neuron", "dgn"], "--rule bptt"),
         (["--layers", "c8"], "dense layers"),
         (["--dt", "fast"], "--dt is a time"),
+        (["--neuron", "pit", "--threshold", "2"], "has no threshold"),
         (["--beta", "1.5"], "beta must be"),
         (["--validation", "1.5"], "between 0 and 1"),
         (["--minutes", "-1"], "minutes"),

@@ -74,9 +74,10 @@ def test_the_rate_penalty_lowers_firing():
 
 
 @pytest.mark.parametrize("step_loss", [False, True])
-def test_padding_does_not_reach_the_loss(step_loss):
+@pytest.mark.parametrize("norm", ["none", "batch"])
+def test_padding_does_not_reach_the_loss(step_loss, norm):
     torch.manual_seed(0)
-    network, x = Network(Architecture(shape=(5,), classes=3, layers="8")), torch.rand(9, 1, 5) * 4
+    network, x = Network(Architecture(shape=(5,), classes=3, layers="8", norm=norm)), torch.rand(9, 1, 5) * 4
     settings, label = Settings(step_loss=step_loss, rate_penalty=1.0), torch.tensor([1])
     padded = bptt_loss(network, settings, x, label, torch.tensor([4]))
     torch.testing.assert_close(padded, bptt_loss(network, settings, x[:4], label, None))

@@ -38,8 +38,11 @@ class Fire(nn.Module):
         super().__init__()
         self.neuron, self.norm, self.dropout = neuron, norm, dropout
 
-    def forward(self, x: Tensor, spikes: list[Tensor]) -> Tensor:
-        if self.norm is not None:
+    def forward(self, x: Tensor, spikes: list[Tensor], own: Tensor | None = None) -> Tensor:
+        """`own`, (steps, batch), marks the steps that are not padding. Only they count towards any statistics."""
+        if self.norm is not None and own is not None:
+            x = torch.zeros_like(x).index_put((own,), self._normalised(x[own]))
+        elif self.norm is not None:
             x = each_step(self._normalised, x)
         x = each_step(torch.relu, x) if self.neuron is None else self.neuron.sequence(x)
         spikes.append(x)
@@ -74,9 +77,9 @@ class Residual(nn.Module):
         super().__init__()
         self.fire1, self.conv1, self.fire2, self.conv2, self.shortcut = fire1, conv1, fire2, conv2, shortcut
 
-    def forward(self, x: Tensor, spikes: list[Tensor]) -> Tensor:
-        first = self.fire1(x, spikes)
-        result: Tensor = self.conv2(self.fire2(self.conv1(first), spikes))
+    def forward(self, x: Tensor, spikes: list[Tensor], own: Tensor | None = None) -> Tensor:
+        first = self.fire1(x, spikes, own)
+        result: Tensor = self.conv2(self.fire2(self.conv1(first), spikes, own))
         return result + (x if self.shortcut is None else self.shortcut(first))
 
 
@@ -119,8 +122,11 @@ class Network(nn.Module):
         if self.architecture.still:
             x, lengths = x.expand(self.architecture.steps, *x.shape[1:]), None
         spikes: list[Tensor] = []
+        own = None
+        if self.training and lengths is not None and int(lengths.min()) < len(x):
+            own = torch.arange(len(x), device=x.device)[:, None] < lengths
         for stage in self.stages:
-            x = stage(x, spikes) if isinstance(stage, Fire | Residual) else stage(x)
+            x = stage(x, spikes, own) if isinstance(stage, Fire | Residual) else stage(x)
         if self.architecture.readout == "gated":
             return Activity(time_mean(self.outputs(x), lengths), spikes, x)
         # The readout is linear, so it needs only the mean rates.

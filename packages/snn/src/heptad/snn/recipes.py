@@ -14,6 +14,15 @@ from .pit.recipe import recipe as pit_recipe
 from .settings import RULES, Settings
 
 PRESETS = ("small", "paper")
+_USED_BY = {
+    "beta": ("lif", "cuba", "integer", "pit"),
+    "alpha": ("cuba", "dgn", "sdgn"),
+    "threshold": ("lif", "cuba", "dgn", "sdgn"),
+    "reset": ("lif", "cuba", "dgn", "sdgn"),
+    "gate": ("dgn", "sdgn"),
+    "leak": ("dgn", "sdgn"),
+    "levels": ("integer", "pit"),
+}
 _ALIASES = {
     "bp": "ottt",
     "leaky": "lif",
@@ -60,6 +69,9 @@ def recipe(
         network["reset"] = "zero"
     network |= {"shape": encoding.shape, "classes": classes, "neuron": neuron, "still": encoding.still}
     chosen, settings = _sorted(options)
+    for name in set(chosen) & set(_USED_BY):
+        if neuron not in _USED_BY[name]:
+            raise InputError(f"the neuron {neuron} has no {name}; that belongs to {', '.join(_USED_BY[name])}")
     return Architecture(**network | chosen), Settings(rule=rule, **training | settings)
 
 

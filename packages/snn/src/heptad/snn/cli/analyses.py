@@ -93,6 +93,11 @@ def analyse(
     neuron = trained.network.architecture.neuron
     if neuron == "relu":
         raise InputError(f"{model}: has no spiking neurons to analyse")
+    if neuron in ("lif", "cuba") and trained.network.architecture.norm == "batch":
+        raise InputError(
+            f"{model}: this analysis compares the online rules, which cannot run its batch normalisation; "
+            "train with --norm weight, or with an online rule"
+        )
     samples = _labelled(trained, data, split, reading(labels, time_unit, sensor))
     analysis = _gates if neuron in ("dgn", "sdgn") else _counts if neuron in ("pit", "integer") else _rules
     table, record, draw = analysis(trained, samples, seed)
