@@ -17,9 +17,11 @@ from heptad.snn.data import Encoding, from_arrays
 from heptad.snn.model import load_model, save_model
 from heptad.snn.network import Network
 from heptad.snn.opzo import Stream, analyse, plot_analysis
+from heptad.snn.opzo.analysis import memory as held_memory
 from heptad.snn.opzo.analysis import operations
 from heptad.snn.opzo.learner import check_online
 from heptad.snn.opzo.recipe import recipe
+from heptad.snn.opzo.sweep import Sweep
 from heptad.snn.scoring import accuracy, logits
 from heptad.snn.settings import Settings
 from heptad.snn.training import fit
@@ -186,6 +188,18 @@ def test_the_analysis_ranks_the_rules_and_leaves_the_model_alone(model, splits):
     assert rules["zo"]["variance"][0] > rules["opzo"]["variance"][0]
     assert memory["opzo"][0] == memory["opzo"][2] < memory["bptt"][1] < memory["bptt"][2] / 8
     assert [len(axes.lines) for axes in plot_analysis(summary).axes] == [4, 4, 2, 2]
+
+
+def test_the_analysis_would_see_a_history(model, monkeypatch):
+    forward = Sweep.forward
+
+    def hoarding(self, x, **options):
+        vars(self).setdefault("history", []).append(x.clone())
+        return forward(self, x, **options)
+
+    monkeypatch.setattr(Sweep, "forward", hoarding)
+    short, long = held_memory(model.network, model.settings, (10, 30))["opzo"]
+    assert long > short
 
 
 def test_the_counts_of_operations_follow_the_formulas():

@@ -13,10 +13,10 @@ class Settings:
     """`shift` moves each image or event frame by up to that many pixels, and `flip` mirrors half of them.
 
     `rate_penalty` weighs the layers' mean squared firing rate in the loss. `step_loss` scores the readout at every step
-    in place of its mean, as the online rules always do.
+    in place of its mean, with PIT's pull of the outputs towards 1. The online rules always score every step.
 
     For the online rules: `noise` is α, which falls from its first value to its second. It is added to the `perturb`ed
-    quantity, from the `distribution`. `momentum` is the feedback's λ. `local_loss` weighs a readout of each layer's own.
+    quantity, from the `distribution`. `momentum` is the feedback's λ. `local_loss` weighs each layer's own readout.
     `intermediate` numbers, from 1, a layer that is the top for those beneath it. `every_step` updates the weights
     after each time step. `antithetic` uses each noise twice, the second time negated. `squared_error` is the share of
     the mean squared error in a step's loss. `feedback_scale` is the length of a class's row in dfa's random feedback.

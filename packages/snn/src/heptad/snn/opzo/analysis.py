@@ -121,18 +121,19 @@ def mean_jacobians(learner: Learner, batches: Iterable[Minibatch]) -> list[Tenso
 def memory(network: Network, settings: Settings, steps: Iterable[int] = (10, 100, 1000)) -> dict[str, list[int]]:
     """Return the bytes that a batch needs beyond its input, the parameters and their `.grad`.
 
-    OPZO's are those of all the tensors in its state, which has its full size from the second step on. BPTT's are those
-    that autograd saves for one recording of 2 and of 4 steps; they grow in a straight line, which is extended.
+    OPZO's are those of all the tensors in its state after that many steps. BPTT's are those that autograd saves for 2
+    and for 4 steps, extended in a straight line. Both are counted for one and two samples, and extended to the batch.
     """
     steps, size = list(steps), settings.batch_size
     two, four = (
         _saved_bytes(network, settings, length, 2) - _saved_bytes(network, settings, length, 1) for length in (2, 4)
     )
     fixed = _saved_bytes(network, settings, 2, 1) - two
-    online = held_bytes(Learner(network, replace(settings, rule="opzo")), 4, size)
+    learner = Learner(network, replace(settings, rule="opzo"))
+    online = [(held_bytes(learner, length, 1), held_bytes(learner, length, 2)) for length in steps]
     return {
         "steps": steps,
-        "opzo": [online] * len(steps),
+        "opzo": [one + (size - 1) * (pair - one) for one, pair in online],
         "bptt": [fixed + size * (two + (four - two) * (length - 2) // 2) for length in steps],
     }
 

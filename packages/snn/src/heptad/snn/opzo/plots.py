@@ -26,9 +26,9 @@ def plot_analysis(summary: Mapping[str, Any]) -> Figure:
         axes.set(title=title, xlabel="hidden layer", xticks=layers)
     if any(value > 0 for figures in summary["rules"].values() for value in figures["variance"]):
         panels[0].set_yscale("log")
-    for rule in ("bptt", "opzo"):
+    for rule, label in (("bptt", "bptt, extended from 4 steps"), ("opzo", "opzo")):
         megabytes = np.array(summary["memory"][rule]) / 1e6
-        memory.loglog(summary["memory"]["steps"], megabytes, "o-", color=COLOURS[rule], label=rule)
+        memory.loglog(summary["memory"]["steps"], megabytes, "o-", color=COLOURS[rule], label=label)
     memory.set(title="Memory held for a batch", xlabel="steps", ylabel="MB")
     for axes in (*panels, memory):
         axes.grid(alpha=0.25)

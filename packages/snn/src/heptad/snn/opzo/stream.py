@@ -27,7 +27,8 @@ class Stream:
 
     The weights move after every `interval` labelled steps and when a recording ends, however it was cut into pieces.
     `settings` default to the model's, with `opzo` in place of `bptt`, and `learning_rate` to a tenth of theirs.
-    A model's feedback goes on from where training left it, and `save_model` keeps what the stream has added.
+    A model's feedback goes on from where training left it, and `save_model` keeps what the stream has added:
+    the model takes on the stream's settings and learner.
     """
 
     def __init__(
