@@ -1,4 +1,4 @@
-"""PIT beside integer LIF, binary LIF and ReLU in one network: `make bench M=pit`, about an hour on one core.
+"""PIT beside integer LIF, binary LIF and ReLU in one network: `make bench M=pit`, about 40 minutes on one core.
 
 For a seed, all neurons start from the same weights and see the same batches. The epoch is chosen on validation data.
 Times are CPU seconds on one thread, with validation. Finished rows are kept in build/bench/pit.json, and a second run
@@ -28,8 +28,13 @@ from heptad.snn.scoring import accuracy, logits
 from heptad.snn.settings import Settings
 from heptad.snn.training import fit
 
-SEEDS = 5
-EPOCHS = {"cifar10": 16, "nmnist": 10, "fsdd": 6}
+# A part's data, epochs and seeds.
+PARTS = {
+    "cifar10": ("cifar10", 16, 5),
+    "nmnist": ("nmnist", 5, 5),
+    "fsdd": ("fsdd", 4, 1),
+    "four_steps": ("cifar10", 4, 1),
+}
 BITS = (None, 24, 16, 8)
 NEURONS = {
     "PIT": {"neuron": "pit"},
@@ -43,18 +48,21 @@ TUNED = {("cifar10", "Binary LIF"): {"threshold": 0.5}, ("cifar10", "Binary LIF,
 load = cache(real_sets.load)
 
 
-def measure(data, name, seed):
+def measure(part, name, seed):
+    data, epochs, _ = PARTS[part]
     training, validation, test = load(data)
     structure, settings = recipe(training.encoding)
     given = {"shape": training.encoding.shape, "classes": 10, "still": training.encoding.still}
     architecture = Architecture(**given | structure | NEURONS[name] | TUNED.get((data, name), {}))
     settings = Settings(**settings)
     began = time.process_time()
-    model = fit(architecture, settings, training, validation, epochs=EPOCHS[data], seed=seed, device="cpu")
+    model = fit(architecture, settings, training, validation, epochs=epochs, seed=seed, device="cpu")
     network, seconds = model.network, time.process_time() - began
     chosen = logits(network, test).argmax(1).numpy()
     row = {"test": 100 * np.mean(chosen == test.labels), "validation": 100 * model.validation["accuracy"]}
     row |= {"seconds": seconds, **pit.synaptic_operations(network, validation)}
+    if part == "four_steps":
+        return row
     if architecture.neuron in ("pit", "integer"):
         row |= pit.summarise(network, validation)
     if architecture.neuron == "pit":
@@ -71,10 +79,10 @@ def measure(data, name, seed):
     return row
 
 
-def rows(data, names):
-    for seed in range(SEEDS):
+def rows(part, names):
+    for seed in range(PARTS[part][2]):
         for name in names:
-            yield f"{name}/{seed}", partial(measure, data, name, seed)
+            yield f"{name}/{seed}", partial(measure, part, name, seed)
 
 
 def cifar10():
@@ -106,7 +114,7 @@ def command():
 
 
 def four_steps():
-    yield from rows("cifar10", list(NEURONS)[4:])
+    yield from rows("four_steps", ["PIT", "Binary LIF, T = 4"])
 
 
 def spread(values, digits=1):
@@ -120,7 +128,7 @@ def table(title, header, lines):
         print("| " + " | ".join(map(str, line)) + " |")
 
 
-def print_accuracy(data, runs):
+def print_accuracy(part, runs):
     def line(name, own):
         pairs = zip(runs.get("PIT", []), own, strict=False)
         lead = spread(ours["test"] - row["test"] for ours, row in pairs) if name != "PIT" and "PIT" in runs else ""
@@ -129,7 +137,7 @@ def print_accuracy(data, runs):
         return name, len(own), *scores, lead, *(f"{np.mean([row[key] for row in own]):,.0f}" for key in costs)
 
     header = ["Neuron", "Seeds", "Test, %", "Validation, %", "PIT's lead", "Spikes", "Synaptic operations", "MACs", "s"]
-    table(f"{data}, {EPOCHS[data]} epochs", header, [line(*pair) for pair in runs.items()])
+    table("{}, {} epochs".format(*PARTS[part]), header, [line(*pair) for pair in runs.items()])
 
 
 def print_layers(data, runs):
@@ -163,21 +171,21 @@ def print_oscillation(own):
 
 
 def print_tables(results):
-    for data in EPOCHS:
+    for part, (data, _, _) in PARTS.items():
         runs = {}
-        for key, row in (results.get(data, {}) | (results.get("four_steps", {}) if data == "cifar10" else {})).items():
+        for key, row in results.get(part, {}).items():
             runs.setdefault(key.partition("/")[0], []).append(row)
         if runs:
-            print_accuracy(data, runs)
-        if "PIT" in runs:
+            print_accuracy(part, runs)
+        if "PIT" in runs and part != "four_steps":
             print_layers(data, runs)
             print_folding(data, runs["PIT"])
-        if "PIT" in runs and data == "cifar10":
+        if "PIT" in runs and part == "cifar10":
             print_oscillation(runs["PIT"])
     for row in results.get("command", {}).values():
         print("\nThe command, five minutes: {test:.1f}%, {epochs:.0f} epochs, {seconds:.0f} CPU seconds".format(**row))
 
 
 if __name__ == "__main__":
-    parts = [cifar10, nmnist, fsdd, command, four_steps]
+    parts = [cifar10, command, nmnist, fsdd, four_steps]
     print_tables(run_parts("pit", __doc__, parts, needs_data=parts))
