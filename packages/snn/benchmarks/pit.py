@@ -1,4 +1,4 @@
-"""PIT beside integer LIF, binary LIF and ReLU in one network: `make bench M=pit`, about 40 minutes on one core.
+"""PIT beside integer LIF, binary LIF and ReLU in one network: `make bench M=pit`, about an hour on one core.
 
 For a seed, all neurons start from the same weights and see the same batches. The epoch is chosen on validation data.
 Times are CPU seconds on one thread, with validation. Finished rows are kept in build/bench/pit.json, and a second run
@@ -32,8 +32,8 @@ from heptad.snn.training import fit
 PARTS = {
     "cifar10": ("cifar10", 16, 5),
     "nmnist": ("nmnist", 5, 5),
-    "fsdd": ("fsdd", 4, 1),
-    "four_steps": ("cifar10", 4, 1),
+    "fsdd": ("fsdd", 4, 5),
+    "four_steps": ("cifar10", 16, 5),
 }
 BITS = (None, 24, 16, 8)
 NEURONS = {
@@ -114,7 +114,7 @@ def command():
 
 
 def four_steps():
-    yield from rows("four_steps", ["PIT", "Binary LIF, T = 4"])
+    yield from rows("four_steps", ["Binary LIF, T = 4"])
 
 
 def spread(values, digits=1):

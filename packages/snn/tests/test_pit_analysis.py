@@ -103,6 +103,22 @@ def test_oscillation_repeats_depends_on_the_correction_and_leaves_the_network_al
     assert torch.equal(generator, torch.get_rng_state())
 
 
+def test_no_count_flips_while_no_weight_moves():
+    samples = events(6, count=64)
+    network = started(samples, layers="32,32", neuron="pit", steps=4, norm="batch")
+    assert oscillation(network, samples, Settings(learning_rate=1e-30)) == {"changed": 0, "flipped_back": 0}
+
+
+def test_padding_does_not_reach_the_first_scales():
+    x, scales = torch.rand(9, 6, 5), []
+    for steps in (4, 9):
+        torch.manual_seed(0)
+        network = Network(Architecture(shape=(5,), classes=2, layers="3", neuron="pit", steps=9, norm="batch"))
+        network(x[:steps], torch.full((6,), 4))
+        scales.append(network.fires()[0].neuron.scale)
+    torch.testing.assert_close(*scales)
+
+
 @pytest.mark.parametrize("steps", [1, 4])
 def test_the_picture_shows_each_layers_scales(steps):
     samples = events(5, steps=steps)

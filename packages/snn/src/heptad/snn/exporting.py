@@ -36,7 +36,7 @@ class Exported:
 def export(
     model: Model, path: PathLike, data: Any = None, *, graph_dt: float | None = None, bits: int | None = None
 ) -> Exported:
-    """Write a NIR graph (.nir), or an integer-only network (.npz) with weights of `bits` bits, by default 16."""
+    """Write a NIR graph (.nir), or an integer-only network (.npz) with weights of `bits` bits, by default 24."""
     suffix = Path(path).suffix.lower()
     if suffix not in (".nir", ".npz"):
         raise InputError(f"{path}: the name must end in .nir, or in .npz for an integer-only network")
@@ -44,7 +44,7 @@ def export(
         raise InputError(f"{path}: bits belong to an .npz, and a graph's step to a .nir")
     check = _synthetic(model) if data is None else batches(model.read(data, labelled=False))
     if suffix == ".npz":
-        return _export_folded(model, path, check, 16 if bits is None else bits, synthetic=data is None)
+        return _export_folded(model, path, check, 24 if bits is None else bits, synthetic=data is None)
     from .exchange import export_nir
 
     about = {"classes": list(model.classes), "encoding": model.encoding.to_json()}

@@ -13,6 +13,7 @@ from .architecture import Architecture, Layer, parse_layers
 from .dgn.neuron import DGN
 from .neurons.base import Neuron, Surrogate
 from .neurons.lif import LIF, CubaLIF
+from .pit.neuron import PIT, IntegerLIF
 from .synapses import Synapse, each_step
 
 # One over the standard deviation of spikes at a threshold of 1, for unit Gaussian potentials.
@@ -44,6 +45,8 @@ class Fire(nn.Module):
             x = torch.zeros_like(x).index_put((own,), self._normalised(x[own]))
         elif self.norm is not None:
             x = each_step(self._normalised, x)
+        if own is not None and isinstance(self.neuron, PIT):
+            self.neuron.prepare(x, own)
         x = each_step(torch.relu, x) if self.neuron is None else self.neuron.sequence(x)
         spikes.append(x)
         return x * functional.dropout(torch.ones_like(x[0]), self.dropout) if self.training and self.dropout else x
@@ -212,12 +215,9 @@ def _fire(a: Architecture, layer: Layer, before: tuple[int, ...], shape: tuple[i
         neuron = LIF(a.beta, a.threshold, _surrogate(a), reset_mechanism=a.reset, recurrent=recurrent)
     elif a.neuron == "cuba":
         neuron = CubaLIF(a.alpha, a.beta, a.threshold, _surrogate(a), reset_mechanism=a.reset, recurrent=recurrent)
-    elif a.neuron != "relu":
-        from .pit.neuron import PIT, IntegerLIF
-
-        if a.neuron == "integer":
-            neuron = IntegerLIF(beta=a.beta, levels=a.levels)
-        else:
-            neuron = PIT(shape[0], a.steps, beta=a.beta, levels=a.levels, correction=a.correction)
+    elif a.neuron == "integer":
+        neuron = IntegerLIF(beta=a.beta, levels=a.levels)
+    elif a.neuron == "pit":
+        neuron = PIT(shape[0], a.steps, beta=a.beta, levels=a.levels, correction=a.correction)
     norm = (nn.BatchNorm2d if len(shape) == 3 else nn.BatchNorm1d)(shape[0]) if a.norm == "batch" else None
     return Fire(neuron, norm, a.dropout)

@@ -161,7 +161,7 @@ def _gates(model: "Model", samples: "Samples", seed: int) -> Analysis:
 def _counts(model: "Model", samples: "Samples", seed: int) -> Analysis:
     from .. import pit
 
-    record = pit.summarise(model.network, samples, model.settings)
+    record = pit.summarise(model.network, samples, model.settings, seed=seed)
     titles = {
         "neurons": "Neurons by layer",
         "capacity_bits": "Capacity, bits",

@@ -136,7 +136,7 @@ def export(
     graph_dt: Annotated[
         str | None, typer.Option(help="The step that a graph's time constants are written for.", show_default="0.0001")
     ] = None,
-    bits: Annotated[int | None, typer.Option(help="The width of an .npz's weights.", show_default="16")] = None,
+    bits: Annotated[int | None, typer.Option(help="The width of an .npz's weights.", show_default="24")] = None,
     as_json: Json = False,
 ) -> None:
     """Write a NIR graph or an integer-only network, read it back, and report how far it agrees with the model."""

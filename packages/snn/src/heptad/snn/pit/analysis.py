@@ -33,7 +33,7 @@ def entropy(histograms: Tensor) -> Tensor:
     return bits
 
 
-def summarise(network: Network, samples: Samples, settings: Settings | None = None) -> dict[str, Any]:
+def summarise(network: Network, samples: Samples, settings: Settings | None = None, *, seed: int = 0) -> dict[str, Any]:
     """Return, as plain values, the `layers` of a PIT or integer LIF network on samples. Each has:
 
     - `neurons`, `mean_count`, and `level_shares`, how often k is 0, 1, ..., D;
@@ -62,8 +62,8 @@ def summarise(network: Network, samples: Samples, settings: Settings | None = No
     summary: dict[str, Any] = {"layers": [tally.row() for tally in tallies.values()]}
     if settings is not None and isinstance(neurons[0], PIT):
         summary["oscillation"] = {
-            "with_correction": oscillation(network, samples, settings),
-            "without_correction": oscillation(network, samples, settings, correction=0.0),
+            "with_correction": oscillation(network, samples, settings, seed=seed),
+            "without_correction": oscillation(network, samples, settings, correction=0.0, seed=seed),
         }
     return summary
 
@@ -150,6 +150,10 @@ def oscillation(
     neurons, generator = integer_neurons(network), np.random.default_rng(seed)
     for neuron in neurons:
         neuron.correction = neuron.correction if correction is None else correction
+    # Running statistics that drifted would flip counts even if no weight moved.
+    for fire in network.fires():
+        if fire.norm is not None:
+            fire.norm.momentum = 0.0
     optimizer = make_optimizer([network], replace(settings, learning_rate=settings.learning_rate / 10))
 
     def draw(size: int) -> tuple[Tensor, Tensor, Tensor | None]:

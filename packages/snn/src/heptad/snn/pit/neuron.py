@@ -128,6 +128,11 @@ class PIT(IntegerLIF):
         return s, v
 
     def sequence(self, x: Tensor) -> Tensor:
+        self.prepare(x)
+        return super().sequence(x)
+
+    def prepare(self, x: Tensor, own: Tensor | None = None) -> None:
+        """Set the scales from the first training batch. `own`, (steps, batch), marks the steps that are not padding."""
         self._check(x.shape[2:])
         if self.training and len(x) and not self.initialised.all():
             with torch.no_grad():
@@ -136,9 +141,8 @@ class PIT(IntegerLIF):
                 for t in range(len(self.scale)):
                     u = self.beta * v + x[t] if t < len(x) else v[:0]
                     if not self.initialised[t]:
-                        self._initialise(t, u)
+                        self._initialise(t, u if own is None or t >= len(x) else u[own[t]])
                     v = self._fire(u, self.scales(t + 1)[t])[1]
-        return super().sequence(x)
 
     def _check(self, sample: torch.Size) -> None:
         if not sample or sample[0] != self.scale.shape[1]:
