@@ -100,7 +100,20 @@ def test_from_images_to_an_integer_network(run, tmp_path):
             pixels = generator.integers(0, 100, (12, 12, 3), np.uint8)
             pixels[..., channel] += 100
             Image.fromarray(pixels).save(images / name / f"{i}.png")
-    run("train", images, "--neuron", "pit", "--layers", "c4,p", "--epochs", 40, "--out", model)
+    run(
+        "train",
+        images,
+        "--neuron",
+        "pit",
+        "--layers",
+        "c4,p",
+        "--epochs",
+        40,
+        "--out",
+        model,
+        "--plot",
+        tmp_path / "t.png",
+    )
     assert run("export", model, "--out", tmp_path / "m.npz", "--data", images, "--json")["agreement"] == 1
     assert run("predict", tmp_path / "m.npz", images / "red" / "0.png", "--json")["predictions"][0]["label"] == "red"
     assert "Measured entropy" in run("analyse", model, images)

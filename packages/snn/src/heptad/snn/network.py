@@ -143,6 +143,11 @@ class Network(nn.Module):
         result: Tensor = self.readout(features)
         return result
 
+    def counts(self, x: Tensor, lengths: Tensor | None = None) -> list[Tensor]:
+        """Return each layer's spikes, with PIT's as counts, without their scales."""
+        pairs = zip(self.fires(), self.run(x, lengths).spikes, strict=True)
+        return [fire.neuron.counts(s).to(s.dtype) if isinstance(fire.neuron, PIT) else s for fire, s in pairs]
+
     def fires(self) -> list[Fire]:
         """Return the layers of neurons, in the order of `Activity.spikes`."""
         return [module for module in self.modules() if isinstance(module, Fire)]

@@ -1,5 +1,6 @@
 """Pictures of a model at work: rasters, gates, learning curves, confusion and robustness."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -82,7 +83,7 @@ def plot_robustness(conditions: Sequence[Condition]) -> Figure:
 
 def _rasters(model: Model, x: Tensor) -> list[tuple[str, Tensor, str]]:
     network = model.network
-    spikes = network.run(x).spikes
+    spikes = network.counts(x)
     chosen = sorted({0, len(spikes) // 2, len(spikes) - 1})
     rasters = [(f"Layer {i + 1}: {spikes[i].mean():.3f} spikes a step", spikes[i], "Greys") for i in chosen]
     first = network.fires()[0]
@@ -96,6 +97,9 @@ def _rasters(model: Model, x: Tensor) -> list[tuple[str, Tensor, str]]:
 
 
 def _raster(axes: Any, title: str, values: Tensor, colours: str, dt: float | None) -> None:
+    if values.dim() == 5 and len(values) == 1:
+        _mosaic(axes, title, values[0, 0].float().cpu(), colours)
+        return
     rows = values.flatten(1).T.float().cpu().numpy()
     every = -(-len(rows) // MOST_ROWS)
     limit = float(np.quantile(np.abs(rows), 0.98)) or 1.0
@@ -106,6 +110,16 @@ def _raster(axes: Any, title: str, values: Tensor, colours: str, dt: float | Non
     axes.set(title=title, xlabel="seconds" if dt else "step", ylabel="unit" + f", one in {every}" * (every > 1))
     if colours != "Greys":
         axes.figure.colorbar(image)
+
+
+def _mosaic(axes: Any, title: str, maps: Tensor, colours: str) -> None:
+    """A single step has no course in time, so its first channels are shown side by side."""
+    across = min(5, math.ceil(math.sqrt(len(maps))))
+    shown = maps[: across * across]
+    tiles = torch.nn.functional.pad(shown, (0, 1, 0, 1, 0, -len(shown) % across), value=math.nan)
+    picture = torch.cat([torch.cat(list(row), 1) for row in torch.split(tiles, across)])
+    axes.imshow(picture.numpy(), colours, interpolation="nearest")
+    axes.set(title=title, xlabel=f"{len(shown)} of {len(maps)} channels", xticks=[], yticks=[], facecolor="lightblue")
 
 
 def _image(axes: Any, x: Tensor, samples: Samples) -> None:

@@ -67,12 +67,12 @@ def accuracy(network: nn.Module, samples: Samples) -> float:
 
 
 def firing_rates(network: Network, samples: Samples) -> list[float]:
-    """Return each layer's mean output per neuron and step, over the recordings' own steps."""
+    """Return each layer's spikes per neuron and step, over the recordings' own steps."""
     totals, steps = np.zeros(len(network.fires())), 0
     network.eval()
     with torch.no_grad():
         for x, lengths in batches(samples, device_of(network)):
-            spikes = network.run(x, lengths).spikes
+            spikes = network.counts(x, lengths)
             if network.architecture.still:
                 lengths = torch.full_like(lengths, len(spikes[0]))
             valid = torch.arange(len(spikes[0]), device=x.device)[:, None] < lengths

@@ -1,5 +1,6 @@
 """What all neurons share: snnTorch's calling convention for one step, and a plain loop over a sequence."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 Surrogate = Callable[[Tensor], Tensor]
 
 
-class Neuron(nn.Module):
+class Neuron(nn.Module, ABC):
     """A layer of neurons that steps as snnTorch's do.
 
     A subclass also derives from `snntorch.Leaky` (state `mem`) or `snntorch.Synaptic` (`syn` and `mem`), since that is
@@ -36,9 +37,9 @@ class Neuron(nn.Module):
         """The share α of the synaptic current that is kept a step."""
         return float(getattr(self, "alpha", 0.0))
 
+    @abstractmethod
     def step(self, x: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         """Return the spikes and the new state, for one step's input, in plain torch."""
-        raise NotImplementedError
 
     def rest(self, x: Tensor) -> tuple[Tensor, ...]:
         """Return the state at rest, for one step's input."""
