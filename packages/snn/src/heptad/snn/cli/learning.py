@@ -1,5 +1,7 @@
 """`heptad snn train` and `heptad snn demo`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -96,12 +98,8 @@ def train(
     check_files([plot], data, labels, validation)
     read = reading(labels, time_unit, sensor, dt, steps, size)
     sizes = None if noise is None else numbers(noise, "--noise")
-    import torch
-
     from .. import workflow
 
-    # A silent neuron's potential decays into denormal numbers, on which many processors are a hundred times slower.
-    torch.set_flush_denormal(True)
     parts: list[Samples] = []
 
     def on_data(*read: "Samples") -> None:
@@ -109,7 +107,7 @@ def train(
         if is_main():
             tell(*read)
 
-    with progress("Training") as show:
+    with progress("Training") as show, _without_denormals():
         model = workflow.train(
             data,
             rule=rule,
@@ -170,6 +168,18 @@ def demo(
         options: dict[str, Any] = {"seed": seed, "device": device, "out": folder, "on_progress": show}
         model = workflow.train(fitted, validation=held, neuron="dgn", epochs=12, **options)
     _finish(model, fitted, held, folder, picture, as_json=as_json, synthetic=True)
+
+
+@contextmanager
+def _without_denormals() -> Iterator[None]:
+    """A silent neuron's potential decays into denormal numbers, on which many processors are far slower."""
+    import torch
+
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def _share_or_path(text: str | None) -> float | Path | None:
