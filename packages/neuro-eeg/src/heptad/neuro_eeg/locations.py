@@ -1,0 +1,42 @@
+"""Where a model's name leads, and what kind of model lies there."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from heptad.shared import InputError
+from heptad.shared.files import PathLike, read_text
+from heptad.shared.folders import ARRAYS, CONFIG
+
+DECODER, BACKBONE, TOKENIZER = "EEG decoder", "pre-trained EEG backbone", "EEG tokenizer"
+SHIPPED = Path(__file__).parent / "shipped"
+CHECKPOINT = "checkpoint.safetensors"
+
+
+def locate(source: PathLike) -> Path:
+    """Return a model's folder. A shipped model's name yields only to a model folder of the same name."""
+    path = Path(source)
+    if path.name in (CONFIG, ARRAYS) and path.is_file():
+        return path.parent
+    name = str(source).lower()
+    shipped = name in {folder.name for folder in SHIPPED.iterdir()}
+    return SHIPPED / name if shipped and not (path / CONFIG).is_file() else path
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """Return a model folder's config, without reading its weights."""
+    if not (folder / CONFIG).is_file():
+        raise InputError(f"{folder}: is not a model folder, since it has no {CONFIG}")
+    try:
+        config = json.loads(read_text(folder / CONFIG, limit=1 << 26))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{folder / CONFIG}: is not JSON ({error})") from None
+    if not isinstance(config, dict):
+        raise InputError(f"{folder / CONFIG}: is not the config of a model")
+    return config
+
+
+def kind_of(folder: Path) -> str | None:
+    """Return the kind of a saved model, or None for a folder that another library wrote."""
+    kind = read_config(folder).get("kind")
+    return None if kind is None else str(kind)

@@ -1,0 +1,1 @@
+"""Neural decoders: a backbone, a head, and their training."""

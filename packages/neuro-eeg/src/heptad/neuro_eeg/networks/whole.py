@@ -1,0 +1,50 @@
+"""braindecode's compact networks, which keep their own classifier."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from heptad.shared import InputError
+
+from ..backbone import Backbone, Features, Recipe, Shape
+from ..catalogue import NETWORKS
+
+
+class WholeNetwork(Backbone):
+    """Its `summary` is the logits, and it has no tokens. It is bound to the shape that it first adopts."""
+
+    name = "braindecode"
+    flexible = False
+    recipes: ClassVar = {"paper": Recipe(learning_rate=1e-3, head="own")}
+
+    def __init__(self, model: str, options: dict[str, Any], shape: dict[str, Any] | None = None) -> None:
+        super().__init__(model=model, options=options, shape=None)
+        if shape is not None:
+            self.adopt(Shape(**shape | {"channels": tuple(shape["channels"])}))
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(learning_rate=3e-3, head="own") if self.settings["model"] == "eegnet" else super().recipe
+
+    def adopt(self, shape: Shape) -> None:
+        model, wanted = self.settings["model"], vars(shape) | {"channels": list(shape.channels)}
+        if self.settings["shape"] is not None:
+            if wanted != self.settings["shape"]:
+                raise InputError(f"a trained {model} takes the same channels, rate, length and number of classes alone")
+            return
+        import braindecode.models
+
+        sizes = {"n_chans": len(shape.channels), "n_times": shape.samples, "n_outputs": shape.outputs}
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                kind = getattr(braindecode.models, NETWORKS[model])
+                self.network: nn.Module = kind(**sizes, sfreq=shape.sfreq, **self.settings["options"])
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"{model} cannot be built for trials of {shape.samples} samples: {error}") from None
+        self.settings["shape"], self.width = wanted, shape.outputs
+
+    def forward(self, inputs: Tensor, channels: Sequence[str]) -> Features:
+        logits = self.network(inputs)
+        return Features(logits[:, None, None], logits, logits)

@@ -1,0 +1,43 @@
+"""What the tests share: one thread, the command, and synthetic trials whose classes differ in a rhythm."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from threadpoolctl import threadpool_limits
+
+from heptad.neuro_eeg.trials import Trials
+from heptad.shared.cli import main
+
+# The tests' arrays are small, and on a busy machine threads would spend their time waiting for each other.
+torch.set_num_threads(1)
+threadpool_limits(1)
+
+
+@pytest.fixture
+def run(capsys):
+    """Run `heptad eeg`, and return its JSON, its table or, where it is to fail, its message."""
+
+    def call(*arguments, status=0):
+        result = main(["eeg", *map(str, arguments)])
+        out, call.stderr = capsys.readouterr()
+        assert result == status, call.stderr
+        return call.stderr if status else json.loads(out) if "--json" in arguments else out
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def rhythms():
+    """Make trials of noise, with 10 Hz on the first channel for "left" and 20 Hz on the last for "right"."""
+
+    def make(count=60, channels=("C3", "Cz", "C4"), sfreq=128, seconds=2, seed=0, **known):
+        generator, time = np.random.default_rng(seed), np.arange(round(seconds * sfreq)) / sfreq
+        signals = 5 * generator.standard_normal((count, len(channels), len(time)))
+        phases = generator.uniform(0, 2 * np.pi, (count, 1))
+        signals[0::2, 0] += 15 * np.sin(2 * np.pi * 10 * time + phases[0::2])
+        signals[1::2, -1] += 15 * np.sin(2 * np.pi * 20 * time + phases[1::2])
+        return Trials.of(signals, sfreq, channels, labels=np.resize(["left", "right"], count), **known)
+
+    return make
