@@ -1,0 +1,43 @@
+"""Transformers with linear attention."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def linear_attention(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
+    """Return softmax(Q)·(softmax(K)ᵀV)/√d for each head, of (batch, positions, width).
+
+    The queries' softmax is over a head's d features, and the keys' over the positions. One product for all heads, with
+    the blocks between heads set to zero, is quicker than a tiny product for each.
+    """
+    size = queries.shape[-1] // heads
+    head = torch.arange(queries.shape[-1], device=queries.device) // size
+    within = (head[:, None] == head).to(queries.dtype) * size**-0.5
+    context = keys.softmax(1).mT @ values * within
+    return queries.unflatten(-1, (heads, size)).softmax(-1).flatten(-2) @ context
+
+
+class Layer(nn.Module):
+    """x ← x + dropout(attention(norm(x))), then x ← x + feed-forward(norm(x))."""
+
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.queries, self.keys, self.values = (nn.Linear(width, width, bias=False) for _ in range(3))
+        self.projection = nn.Linear(width, width)
+        self.widen, self.narrow = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Map (batch, positions, width) to the same shape."""
+        normed = self.norm1(x)
+        attended = linear_attention(self.queries(normed), self.keys(normed), self.values(normed), self.heads)
+        x = x + functional.dropout(self.projection(attended), self.dropout, self.training)
+        fed: Tensor = self.narrow(functional.gelu(self.widen(self.norm2(x))))
+        return x + fed
+
+
+def transformer(width: int, depth: int, heads: int, dropout: float) -> nn.Sequential:
+    """Return pre-norm layers, with no norm at the end."""
+    return nn.Sequential(*(Layer(width, heads, dropout) for _ in range(depth)))
