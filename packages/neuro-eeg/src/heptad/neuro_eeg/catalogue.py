@@ -30,14 +30,17 @@ HEADS = ("mean", "cls", "mlp", "rhop", "isqrt", "isice")
 def make_decoder(name: str, **options: Any) -> "Decoder":
     """Return an unfitted decoder. `options` are the arguments of `ClassicalDecoder` or `NeuralDecoder`."""
     key = name.strip().lower().replace("_", "-")
-    kind: Any
+    decoder: Decoder
     if key in CLASSICAL:
-        from .classical import ClassicalDecoder as kind
+        from .classical import ClassicalDecoder
+
+        decoder = ClassicalDecoder(key)
     elif key in BACKBONES or key in NETWORKS:
-        from .networks.decoder import NeuralDecoder as kind
+        from .networks.decoder import NeuralDecoder
+
+        decoder = NeuralDecoder(key)
     else:
         raise InputError(f"there is no decoder {name!r}; choose from {', '.join([*CLASSICAL, *BACKBONES, *NETWORKS])}")
-    decoder: Decoder = kind(key)
     known = [option for option in decoder.get_params(deep=False) if option != "model"]
     if unknown := [option for option in options if option not in known]:
         raise InputError(f"{key} has no option {unknown[0]!r}; it has {', '.join(known)}")

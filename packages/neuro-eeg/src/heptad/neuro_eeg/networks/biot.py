@@ -25,11 +25,11 @@ class Biot(Backbone):
     recipes: ClassVar = {"small": Recipe(scaling="percentile"), "paper": Recipe(scaling="percentile", epochs=50)}
 
     def __init__(self, width: int, depth: int, heads: int, dropout: float = 0.1, channels: Sequence[str] = ()) -> None:
-        from braindecode.models import BIOT
-
         super().__init__(width=width, depth=depth, heads=heads, dropout=dropout, channels=list(channels))
         self.width = width
         with warnings.catch_warnings(action="ignore"):
+            from braindecode.models import BIOT
+
             model = BIOT(width, heads, depth, n_outputs=1, n_chans=1, n_times=200, drop_prob=dropout)
         self.encoder: Any = model.encoder
         self.encoder.channel_tokens = ChannelTable(self.settings["channels"], width)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,8 @@ from .heads import Head
 from .scaling import SCALINGS, scale, typical_deviation
 from .storage import describe_backbone, load_backbone, load_weights, new_backbone, restore_backbone, weights_of
 
-# name: (the least value, the greatest)
-_RANGES = {"learning_rate": (1e-12, 10), "weight_decay": (0, 100), "layer_decay": (0, 1), "label_smoothing": (0, 1)}
-_RANGES |= {"mixup": (0, 100), "epochs": (1, 1e9), "batch_size": (1, 1e9), "adapt_epochs": (0, 1e9), "seed": (0, 1e18)}
+_GREATEST = {"learning_rate": 10, "weight_decay": 100, "layer_decay": 1, "label_smoothing": 1, "mixup": 100}
+_LEAST_WHOLE = {"epochs": 1, "updates": 1, "batch_size": 1, "adapt_epochs": 0, "seed": 0}
 
 
 @dataclass(repr=False, eq=False)
@@ -115,7 +115,8 @@ class NeuralDecoder(Decoder):
                     raise InputError(f"the pre-trained model is {name}, and cannot be the start of {self.model}")
             given = {f.name: value for f in fields(Recipe) if (value := getattr(self, f.name, None)) is not None}
             # Lower rates for lower layers protect what was learnt. Random weights hold nothing to protect.
-            self.recipe_ = replace(backbone.recipe, **({"layer_decay": 1.0} if source is None else {}) | given)
+            recipe = replace(backbone.recipe, layer_decay=1.0) if source is None else backbone.recipe
+            self.recipe_ = replace(recipe, **given)
             if (self.recipe_.head == "own") != (self.model in NETWORKS) or (self.frozen and self.model in NETWORKS):
                 raise InputError(f"{', '.join(NETWORKS)} have their own head, and cannot be frozen or take another")
             self.deviation_ = typical_deviation(training.signals)
@@ -135,12 +136,17 @@ class NeuralDecoder(Decoder):
             self._train(training, validation, recipe, {"epochs": epochs}, Run(), further=True)
 
     def _check(self) -> None:
-        for name, (least, most) in _RANGES.items():
-            value = getattr(self, name)
-            kinds = int | np.integer if most > 1e6 else int | float | np.number
-            if value is not None and not (isinstance(value, kinds) and least <= value <= most):
-                what = f"a whole number from {least}" if most > 1e6 else f"a number from {least:g} to {most:g}"
-                raise InputError(f"{name} must be {what}, not {value!r}")
+        for name, most in _GREATEST.items():
+            if (value := getattr(self, name)) is not None and not (
+                isinstance(value, Real) and 0 <= float(value) <= most
+            ):
+                raise InputError(f"{name} must be a number from 0 to {most}, not {value!r}")
+        for name, least in _LEAST_WHOLE.items():
+            if (value := getattr(self, name)) is not None and not (isinstance(value, Integral) and int(value) >= least):
+                raise InputError(f"{name} must be a whole number from {least}, not {value!r}")
+        for name in ("frozen", "augment", "balance"):
+            if getattr(self, name) not in (True, False):
+                raise InputError(f"{name} must be true or false, not {getattr(self, name)!r}")
         if self.scaling not in (None, *SCALINGS):
             raise InputError(f"there is no scaling {self.scaling!r}; choose from {', '.join(SCALINGS)}")
 

@@ -62,7 +62,7 @@ def in_blocks(function: Callable[[Tensor], Tensor], inputs: Tensor, device: torc
     """Apply a function to a few trials at a time, without gradients, and gather the results on the CPU."""
     size = min(max(1, _BLOCK // max(1, inputs[0].numel())), 64)
     with torch.no_grad():
-        return torch.cat([function(block.to(device)).cpu() for block in inputs.split(size)])
+        return torch.cat([function(block.to(device)).cpu() for block in torch.split(inputs, size)])
 
 
 def warm_cosine(warmup: float) -> Callable[[float], float]:

@@ -29,14 +29,14 @@ class Labram(Backbone):
     }
 
     def __init__(self, width: int, depth: int, heads: int, seconds: int = 16, channels: Sequence[str] = ()) -> None:
-        from braindecode.models import Labram as Model
-
         super().__init__(width=width, depth=depth, heads=heads, seconds=seconds, channels=list(channels))
         if width % 100:
             raise InputError(f"labram's width must be a multiple of 100, not {width}")
         self.width = width
         sizes = {"conv_out_channels": width // 25, "num_layers": depth, "num_heads": heads}
         with warnings.catch_warnings(action="ignore"):
+            from braindecode.models import Labram as Model
+
             self.model: Any = Model(n_times=PATCH * seconds, n_chans=1, n_outputs=1, use_mean_pooling=False, **sizes)
         self.class_position = nn.Parameter(self.model.position_embedding.detach()[0, 0].clone())
         self.model.position_embedding, self.model.final_layer = None, nn.Identity()

@@ -22,7 +22,7 @@ class WholeNetwork(Backbone):
     def __init__(self, model: str, options: dict[str, Any], shape: dict[str, Any] | None = None) -> None:
         super().__init__(model=model, options=options, shape=None)
         if shape is not None:
-            self.adopt(Shape(**shape | {"channels": tuple(shape["channels"])}))
+            self.adopt(Shape(tuple(shape["channels"]), shape["samples"], shape["sfreq"], shape["outputs"]))
 
     @property
     def recipe(self) -> Recipe:
@@ -34,7 +34,8 @@ class WholeNetwork(Backbone):
             if wanted != self.settings["shape"]:
                 raise InputError(f"a trained {model} takes the same channels, rate, length and number of classes alone")
             return
-        import braindecode.models
+        with warnings.catch_warnings(action="ignore"):
+            import braindecode.models
 
         sizes = {"n_chans": len(shape.channels), "n_times": shape.samples, "n_outputs": shape.outputs}
         try:

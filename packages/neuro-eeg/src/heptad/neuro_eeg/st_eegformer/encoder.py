@@ -1,6 +1,7 @@
 """The encoder: patches of 16 samples, with a time and an electrode each, through pre-norm blocks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import ClassVar
 
 import torch
@@ -24,13 +25,13 @@ def to_patches(signals: Tensor, patch: int = PATCH) -> Tensor:
 
 def from_patches(patches: Tensor, channels: int) -> Tensor:
     """Join what `to_patches` cut."""
-    return patches.unflatten(1, (-1, channels)).transpose(1, 2).flatten(2)
+    return torch.unflatten(patches, 1, (-1, channels)).transpose(1, 2).flatten(2)
 
 
-def positions(table: Tensor, segments: int) -> tuple[Tensor, Tensor]:
-    """Return P(0) for the class token, and P(s) + E(c) as (S·C, width) with s from 1. `table` is E, (C, width)."""
-    times = sinusoids(segments + 1, table.shape[1], table)
-    return times[0], (times[1:, None] + table).flatten(0, 1)
+def positions(table: Tensor, segments: int, start: int = 0) -> tuple[Tensor, Tensor]:
+    """Return P(0) for the class token, and P(s) + E(c) as (S·C, width), with s from `start` + 1. `table` is E."""
+    times = sinusoids(start + segments + 1, table.shape[1], table)
+    return times[0], (times[start + 1 :, None] + table).flatten(0, 1)
 
 
 def initialise(module: nn.Module) -> None:
@@ -138,12 +139,27 @@ class Encoder(Backbone):
     def unplaced(self, channels: Sequence[str]) -> list[str]:
         return self.table.unplaced(channels)
 
-    def encode(self, patches: Tensor, channels: Sequence[str], kept: Tensor | None = None) -> Tensor:
+    @contextmanager
+    def without_dropout(self) -> Iterator[None]:
+        """Turn dropout and drop-path off within the block."""
+        layers = [layer for layer in self.layers if isinstance(layer, Block)]
+        dropout, chances = self.dropout, [layer.drop_path for layer in layers]
+        self.dropout = 0.0
+        for layer in layers:
+            layer.dropout = layer.drop_path = 0.0
+        try:
+            yield
+        finally:
+            self.dropout = dropout
+            for layer, chance in zip(layers, chances, strict=True):
+                layer.dropout, layer.drop_path = dropout, chance
+
+    def encode(self, patches: Tensor, channels: Sequence[str], kept: Tensor | None = None, start: int = 0) -> Tensor:
         """Return the class token and the tokens `kept` (batch, K), or all, as (batch, 1 + K, width) before the norm."""
-        start, places = positions(self.table(channels), patches.shape[1] // len(channels))
+        origin, places = positions(self.table(channels), patches.shape[1] // len(channels), start)
         if kept is not None:
             patches, places = patches.take_along_dim(kept[..., None], 1), functional.embedding(kept, places)
-        first = (self.class_token + start).expand(len(patches), 1, -1)
+        first = (self.class_token + origin).expand(len(patches), 1, -1)
         tokens = torch.cat([first, self.embedding(patches) + places], 1)
         encoded: Tensor = self.layers(functional.dropout(tokens, self.dropout, self.training))
         return encoded
