@@ -13,9 +13,16 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+# The compiled logarithm is faster than LAPACK for matrices up to this side, if there are at least so many.
+_KERNEL_SIDE, _KERNEL_COUNT = 16, 48
+
 
 def logm(matrices: Tensor) -> Tensor:
     """Return the logarithm of positive definite matrices."""
+    small = matrices.shape[-1] <= _KERNEL_SIDE and matrices.shape[:-2].numel() >= _KERNEL_COUNT
+    if small and matrices.is_cpu and matrices.dtype == torch.float64:
+        result: Tensor = _SmallLogarithms.apply(matrices)  # type: ignore[no-untyped-call]
+        return result
     return _apply(matrices, _Scalar(torch.log, _log_differences))
 
 
@@ -109,6 +116,26 @@ class _Spectral(torch.autograd.Function):
         values, vectors = ctx.saved_tensors
         differences = ctx.function.differences(values[..., :, None], values[..., None, :])
         return vectors @ (differences * (vectors.mT @ symmetric(gradient) @ vectors)) @ vectors.mT, None
+
+
+class _SmallLogarithms(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrices: Tensor) -> Tensor:
+        from .kernels import logarithms
+
+        result, values, vectors = map(
+            torch.from_numpy, logarithms(matrices.flatten(0, -3).contiguous().numpy(force=True))
+        )
+        ctx.save_for_backward(values, vectors)
+        return result.view(matrices.shape)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        from .kernels import pull_back
+
+        parts = gradient.flatten(0, -3).contiguous(), *ctx.saved_tensors
+        return torch.from_numpy(pull_back(*(part.numpy(force=True) for part in parts))).view(gradient.shape)
 
 
 def _apply(matrices: Tensor, function: _Scalar) -> Tensor:
