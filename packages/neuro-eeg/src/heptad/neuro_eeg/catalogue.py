@@ -27,7 +27,7 @@ NETWORKS = {
 HEADS = ("mean", "cls", "mlp", "rhop", "isqrt", "isice")
 
 
-def make_decoder(name: str, **options: Any) -> "Decoder":
+def make_decoder(name: str, /, **options: Any) -> "Decoder":
     """Return an unfitted decoder. `options` are the arguments of `ClassicalDecoder` or `NeuralDecoder`."""
     key = name.strip().lower().replace("_", "-")
     decoder: Decoder

@@ -8,6 +8,7 @@ import numpy as np
 
 from heptad.shared import InputError
 
+from .channels import channel_key
 from .trials import VOLTS_BELOW, Trials, join
 
 
@@ -31,6 +32,8 @@ def as_trials(X: Any, sfreq: float | None, channels: Sequence[str] | None) -> Tr
     names = [str(number + 1) for number in range(signals.shape[1])] if channels is None else list(channels)
     if len(names) != signals.shape[1]:
         raise InputError(f"X has {signals.shape[1]} channels, and {len(names)} are expected: {', '.join(names)}")
+    if len(set(map(channel_key, names))) < len(names):
+        raise InputError(f"the channels {', '.join(names)} name an electrode twice")
     _check_finite(signals)
     deviations = signals.std(-1)
     in_volts = deviations.any() and np.median(deviations[deviations > 0]) < VOLTS_BELOW

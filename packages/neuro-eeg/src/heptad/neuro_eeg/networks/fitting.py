@@ -168,5 +168,5 @@ def fit_probe(
         if best is None or result["score"] > best[0]["score"] or math.isnan(best[0]["score"]):
             best = result, matrix, offsets
     assert best is not None
-    head.set_linear(best[1], best[2])
+    head.set_linear(best[1], best[2], training[0])
     return best[0]

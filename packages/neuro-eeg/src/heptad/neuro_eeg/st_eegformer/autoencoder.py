@@ -68,7 +68,7 @@ class MaskedAutoencoder(nn.Module):
         self.prediction.weight.copy_(0.2 * torch.linalg.pinv(self.projection.weight @ self.encoder.embedding.weight))
 
     def forward(self, patches: Tensor, channels: Sequence[str], kept: Tensor, start: int = 0) -> Tensor:
-        """Predict all `patches` (batch, S·C, 16) from those `kept`. `start` segments of their window lie before them."""
+        """Predict all `patches` (batch, S·C, 16) from those `kept`. `start` segments of the window come before."""
         encoded = self.projection(self.encoder.norm(self.encoder.encode(patches, channels, kept, start)))
         gaps = self.mask_token.expand(*patches.shape[:2], -1)
         tokens = gaps.scatter(1, kept[..., None].expand(-1, -1, gaps.shape[-1]), encoded[:, 1:])

@@ -53,7 +53,7 @@ def import_encoder(source: PathLike) -> Encoder:
 
 
 def from_braindecode(weights: Mapping[str, Tensor], config: Mapping[str, Any]) -> Encoder:
-    """Return the encoder of a braindecode STEEGFormer's state dict. `config` gives `num_heads`. The head is left out."""
+    """Return the encoder in a state dict of braindecode's. `config` gives `num_heads`. The head is left out."""
     if _TABLE not in weights:
         raise InputError(f"is not braindecode's STEEGFormer, since it has no weight {_TABLE}")
     if not str(config.get("activation", "GELU")).rstrip("'>").endswith("GELU"):

@@ -1,0 +1,145 @@
+"""From recordings to a saved decoder."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from heptad.shared import InputError
+from heptad.shared.devices import is_main
+from heptad.shared.files import PathLike
+from heptad.shared.folders import check_folder
+
+from .catalogue import BACKBONES, CLASSICAL, NETWORKS, make_decoder
+from .decoder import Decoder, Run
+from .locations import CHECKPOINT, DECODER, TOKENIZER, kind_of, locate, read_config
+from .models import save_decoder
+from .preparation import Preparation, Reading
+from .recordings import read_trials
+from .scores import Scores, decide, score
+from .splits import with_split
+from .trials import TEST, TRAIN, VALIDATION, Trials, is_measurement
+
+HOLD_OUTS = ("runs", "subjects")
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A decoder, and how it did on trials that it was not fitted to. `outputs` are those for `labels`.
+
+    A network's best epoch was chosen on the same trials, so its `validation` is a little too good.
+    """
+
+    decoder: Decoder
+    validation: Scores
+    labels: NDArray[np.str_]
+    outputs: NDArray[np.float64]
+    trials: dict[str, int]
+    ignored: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def train(
+    data: Any,
+    model: str | Decoder = "st-eegformer",
+    *,
+    out: PathLike | None = None,
+    preparation: Preparation | None = None,
+    reading: Reading | None = None,
+    hold_out: str | None = None,
+    resume: bool = False,
+    options: Mapping[str, Any] | None = None,
+    on_note: Callable[[str], None] = lambda text: None,
+    on_progress: Callable[[float, str], None] | None = None,
+) -> Trained:
+    """Read `data`, set "runs" or "subjects" aside for validation, fit a decoder, and save it in `out`.
+
+    `model` is a decoder's name, a pre-trained model's folder or hub name, or an unfitted decoder. `options` are the
+    decoder's. A split that the data state is kept, and its test part is not touched.
+    """
+    if hold_out not in (None, *HOLD_OUTS):
+        raise InputError(f"what is held out is {' or '.join(HOLD_OUTS)}, not {hold_out!r}")
+    options = dict(options or {})
+    decoder = _decoder(model, options)
+    if out is not None:
+        check_folder(out, DECODER)
+        start = getattr(decoder, "pretrained", None)
+        if isinstance(start, str | Path) and locate(start).resolve() == Path(out).resolve():
+            raise InputError(f"{out}: is also the model to start from; give another name, or go on with --resume")
+    if resume and not (out is not None and (Path(out) / CHECKPOINT).is_file()):
+        raise InputError(f"{out}: has no checkpoint to resume; a classical decoder and a linear probe leave none")
+    trials = data if isinstance(data, Trials) else read_trials(data, preparation, reading)
+    stated = bool((trials.split >= 0).any())
+    trials, notes = _split(trials, hold_out, getattr(decoder, "seed", 0)), []
+
+    def tell(*texts: str) -> None:
+        notes.extend(texts)
+        for text in texts if is_main() else ():
+            on_note(text)
+
+    tell(*trials.notes)
+    if isinstance(model, str) and "task" not in options and is_measurement(trials.labels):
+        decoder.task = "regression"
+        tell("The labels are measurements, so this is a regression. --task classification makes classes of them.")
+    training, validation = trials.part(TRAIN), trials.part(VALIDATION)
+    if not len(training) or not len(validation):
+        raise InputError(
+            f"{trials.name}: {len(trials)} trials give no {'validation' if len(training) else 'training'} part"
+        )
+
+    def save() -> None:
+        if out is not None and is_main():
+            save_decoder(decoder, out)
+
+    checkpoint = None if out is None else Path(out) / CHECKPOINT
+    decoder.fit(training, validation=validation, run=Run(checkpoint, resume, save if out else None, on_progress))
+    outputs = decide(decoder, validation)
+    scores = score(validation.labels, outputs, decoder.classes_ if decoder.task == "classification" else None)
+    if not decoder.adaptable and not stated:
+        decoder.fit(trials)
+        tell("After validation, the decoder was fitted again to all trials.")
+    if unplaced := getattr(decoder, "unplaced_", ()):
+        tell(f"The pre-trained model has learnt nothing of the place of {', '.join(unplaced)}.")
+    save()
+    if checkpoint is not None and is_main() and "history" not in getattr(decoder, "training_", {}):
+        checkpoint.unlink(missing_ok=True)  # an earlier model's, which --resume would bring back
+    counts = {"train": len(training), "validation": len(validation), "test": int((trials.split == TEST).sum())}
+    return Trained(decoder, scores, validation.labels, outputs, counts, trials.ignored, tuple(notes))
+
+
+def _decoder(model: str | Decoder, options: dict[str, Any]) -> Decoder:
+    if isinstance(model, Decoder):
+        model.set_params(**options)
+        return model
+    name, folder = model.strip().lower().replace("_", "-"), locate(model)
+    if name in (*CLASSICAL, *BACKBONES, *NETWORKS) or not (folder.exists() or "/" in model):
+        return make_decoder(model, **options)
+    if "pretrained" in options:
+        raise InputError(f"{model}: is a model to start from, so there is no use for --pretrained")
+    kind = kind_of(folder) if folder.exists() else None
+    if kind == TOKENIZER:
+        return make_decoder("tfm", **options | {"sizes": {"tokenizer": model, **options.get("sizes", {})}})
+    if kind is None:
+        return make_decoder("st-eegformer", pretrained=model, **options)
+    config = read_config(folder)
+    if not isinstance(backbone := config.get("state", config).get("backbone"), dict):
+        raise InputError(f"{model}: holds no network that training could start from")
+    return make_decoder(backbone["settings"].get("model", backbone["name"]), pretrained=model, **options)
+
+
+def _split(trials: Trials, hold_out: str | None, seed: int) -> Trials:
+    if hold_out is not None and (trials.split >= 0).any():
+        kept = trials.split == TEST
+        trials = replace(trials, split=np.where(kept, TEST, TRAIN).astype(np.int8))
+    if hold_out is None:
+        # Where each subject has one label, as patients and controls do, a decoder could pass by knowing the person.
+        own = [len(set(trials.labels[trials.subjects == subject].tolist())) for subject in np.unique(trials.subjects)]
+        if len(own) > 1:
+            try:
+                return with_split(trials, by_subject=max(own) == 1, test=False, seed=seed)
+            except InputError:
+                hold_out = "subjects"
+    return with_split(trials, by_subject=hold_out == "subjects", test=False, seed=seed)
