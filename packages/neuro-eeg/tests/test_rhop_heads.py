@@ -64,7 +64,7 @@ def test_each_backbone_learns_through_the_descriptor_alone(name, rhythms):
     # Without y₀, a gradient reaches the backbone through the pooling or not at all.
     trials = rhythms(32)
     options = {"head": "rhop", "pooling": {"summary": False}, "pretrained": None, "mixup": 0, "device": "cpu"}
-    decoder = NeuralDecoder(name, **options, sizes={"depth": 1}, epochs=10, batch_size=32, learning_rate=3e-3)
+    decoder = NeuralDecoder(name, **options, sizes={"depth": 1}, epochs=12, batch_size=32, learning_rate=5e-3)
     history = decoder.fit(trials, validation=trials).training_["history"]
     assert history[-1]["loss"] < 0.75 * history[0]["loss"]
     assert decoder.score(trials) > 0.85
@@ -78,12 +78,17 @@ def test_each_backbone_learns_through_the_descriptor_alone(name, rhythms):
 @pytest.mark.parametrize("head", ["rhop", "isqrt", "isice"])
 def test_a_decoder_is_the_same_after_saving_and_for_a_trial_alone(head, frozen, rhythms, tmp_path):
     trials, pooling = rhythms(20, seconds=1), {"preset": "paper", "newton_steps": np.int64(6)}
-    decoder = NeuralDecoder(head=head, frozen=frozen, pooling=pooling, epochs=1, **TINY).fit(trials)
+    decoder = NeuralDecoder(head=head, frozen=frozen, pooling=pooling, epochs=1, learning_rate=0.02, **TINY).fit(trials)
     save_decoder(decoder, tmp_path / "model")
     expected = decoder.predict_proba(trials)
     np.testing.assert_array_equal(load_decoder(tmp_path / "model", device="cpu").predict_proba(trials), expected)
-    np.testing.assert_allclose(decoder.predict_proba(trials.take([3])), expected[3:4], atol=2e-3)
-    assert expected[:, 0].std() > 0.01
+    np.testing.assert_allclose(decoder.predict_proba(trials.take([3])), expected[3:4], atol=3e-4)
+    assert expected[:, 0].std() > 3e-3
+
+
+def test_a_new_head_answers_from_the_summary_alone():
+    head, example = Head("rhop", features(), 2, "small").eval(), features()
+    assert_close(head(example), head(example._replace(tokens=features().tokens)))
 
 
 def test_batches_of_one_trial_train(rhythms):
@@ -162,6 +167,7 @@ def test_braindecodes_models_take_the_head_as_they_are(kind):
     arguments = {"ch_names": list(CHANNELS)} if kind is Labram else None
     pooled = Pooled(model, signals, 5, RHOP("small"), arguments=arguments)
     assert model.training
+    nn.init.normal_(pooled.classifier.linear.weight)
     outputs = pooled(signals)
     assert outputs.shape == (4, 5)
     outputs[0, 0].backward()

@@ -35,8 +35,8 @@ def token_grid(tokens: Tensor, electrodes: int, order: str) -> Tensor:
         )
     segments = tokens.shape[1] // electrodes
     if order == "time-major":
-        return tokens.unflatten(1, (segments, electrodes)).transpose(1, 2)
-    return tokens.unflatten(1, (electrodes, segments))
+        return torch.unflatten(tokens, 1, (segments, electrodes)).transpose(1, 2)
+    return torch.unflatten(tokens, 1, (electrodes, segments))
 
 
 class Pooled(nn.Module):

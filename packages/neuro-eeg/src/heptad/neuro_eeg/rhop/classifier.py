@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 # The running statistics forget at the pace of this many trials, since a backbone in training moves its descriptors.
 MEMORY = 64
+# The mean squared length of the standardised descriptor.
+ENERGY = 16
 
 
 class Standardise(nn.Module):
@@ -52,14 +54,15 @@ class Standardise(nn.Module):
 class Classifier(nn.Module):
     """A linear layer on [y₀; g], where the first `summary` entries are y₀ and the other `pooled` are g.
 
-    g is standardised and given a squared length of at most 64, so that thousands of features do not drown y₀ or
-    multiply the learning rate.
+    g is standardised and scaled to one length, so that thousands of features neither drown y₀ nor multiply the learning
+    rate. Its weights start at zero, since random ones would send a backbone large gradients that are only noise.
     """
 
     def __init__(self, summary: int, pooled: int, outputs: int) -> None:
         super().__init__()
-        self.summary, self.gain = summary, min(1.0, (64 / pooled) ** 0.5)
+        self.summary, self.gain = summary, min(1.0, (ENERGY / pooled) ** 0.5)
         self.standardise, self.linear = Standardise(pooled), nn.Linear(summary + pooled, outputs)
+        self.linear.weight.detach()[:, summary:] = 0
 
     def forward(self, described: Tensor) -> Tensor:
         """Map (batch, summary + pooled) to (batch, outputs)."""
@@ -72,7 +75,7 @@ class Classifier(nn.Module):
         """Make the outputs `described @ weight.T + bias`. `examples` of descriptions condition any further training."""
         self.standardise.hold(None if examples is None else examples[:, self.summary :])
         centre, scale = self.standardise.affine()
-        first, second = weight.to(centre).split([self.summary, len(centre)], 1)
+        first, second = torch.split(weight.to(centre), [self.summary, len(centre)], 1)
         self.linear.weight.copy_(torch.cat([first, second / (self.gain * scale)], 1))
         self.linear.bias.copy_(bias.to(centre) + second @ centre)
 

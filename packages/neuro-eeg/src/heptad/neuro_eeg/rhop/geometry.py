@@ -29,6 +29,6 @@ def tangent_vectors(matrices: Tensor, base: Tensor) -> Tensor:
 
 def _logarithms(matrices: Tensor, base: Tensor) -> Tensor:
     # Stacking the N matrices' rows makes each side one tall product in place of N tiny ones.
-    whitening, shape = invsqrtm(base), matrices.shape[-3:-1]
-    half = (matrices.flatten(-3, -2) @ whitening).unflatten(-2, shape)
-    return logm((half.mT.flatten(-3, -2) @ whitening).unflatten(-2, shape))
+    whitening = invsqrtm(base)
+    half = (matrices.flatten(-3, -2) @ whitening).view(matrices.shape)
+    return logm((half.mT.flatten(-3, -2) @ whitening).view(matrices.shape))

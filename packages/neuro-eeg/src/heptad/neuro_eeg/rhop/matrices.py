@@ -21,7 +21,7 @@ def logm(matrices: Tensor) -> Tensor:
     """Return the logarithm of positive definite matrices."""
     small = matrices.shape[-1] <= _KERNEL_SIDE and matrices.shape[:-2].numel() >= _KERNEL_COUNT
     if small and matrices.is_cpu and matrices.dtype == torch.float64:
-        result: Tensor = _SmallLogarithms.apply(matrices)  # type: ignore[no-untyped-call]
+        result: Tensor = _SmallLogarithms.apply(matrices)
         return result
     return _apply(matrices, _Scalar(torch.log, _log_differences))
 
@@ -139,5 +139,5 @@ class _SmallLogarithms(torch.autograd.Function):
 
 
 def _apply(matrices: Tensor, function: _Scalar) -> Tensor:
-    result: Tensor = _Spectral.apply(matrices.to(capable(matrices.device)), function)  # type: ignore[no-untyped-call]
+    result: Tensor = _Spectral.apply(matrices.to(capable(matrices.device)), function)
     return result.to(matrices.device)
