@@ -69,12 +69,15 @@ _PREPARATION: _Flags = {
     "reference": (words, "NAME", "average, or the channels to subtract."),
     "reject": (_number, "UV", "Drop trials whose peak-to-peak range exceeds this many µV."),
     "channels": (words, "A,B", "Keep these channels alone."),
+    "resample": (_number, "HZ", "Bring the trials to this rate."),
 }
 _READING: _Flags = {
     "sfreq": (_number, "HZ", "The rate, where the file states none."),
-    "unit": (_text, "UNIT", "V, mV or uV, where the file states none or a wrong one."),
+    "unit": (_text, "UNIT", "V, mV, uV or nV, where the file states none or a wrong one."),
     "names": (words, "A,B", "The channels' names, in the file's order, where it states none."),
     "labels": (_text, "TABLE", "A table of file, subject and label."),
+    "axes": (words, "A,B,C", "The order of an array's axes, such as channels,time,trials."),
+    "participants": (_text, "COLUMN", "Take the labels from this column of a BIDS participants.tsv."),
 }
 _GROUPS = {
     "preparation": (Preparation, _PREPARATION, "From recordings to trials"),

@@ -1,0 +1,145 @@
+"""Which reader a file belongs to, and which other files belong to it."""
+
+import re
+from collections.abc import Iterator
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+from heptad.shared import InputError
+from heptad.shared.files import uncompressed_name
+
+from ..preparation import Reading
+from . import bids
+from .recording import Opened
+from .staging import beside, named_in_header
+
+ARRAYS = (".npz", ".npy", ".mat")
+TEXT = (".csv", ".tsv", ".txt")
+# In a folder, these are taken for recordings. A file that is named may have any other suffix that MNE knows.
+_RECORDINGS = (
+    ".edf",
+    ".bdf",
+    ".gdf",
+    ".fif",
+    ".vhdr",
+    ".ahdr",
+    ".set",
+    ".cnt",
+    ".cdt",
+    ".nedf",
+    ".nxe",
+    ".ns3",
+    ".lay",
+)
+_FOLDERS = (".mff", ".ds", ".mefd")
+_COMPANIONS = (".vmrk", ".amrk", ".eeg", ".dat", ".fdt", ".eve", ".dpa", ".cef", ".dap", ".rs3", ".21e", ".pnt", ".log")
+_DOCUMENTS = (".json", ".md", ".pdf", ".png", ".jpg", ".html", ".py", ".m", ".ipynb", ".event", "")
+_OTHER_FIF = re.compile(r"[-_](eve|ave|cov|fwd|inv|ica|trans|proj|annot|src|bem|sol)\.fif$|-\d+\.fif$")
+
+
+def suffix(path: Path) -> str:
+    """Return a file's suffix in small letters, without that of its compression."""
+    return uncompressed_name(path).suffix.lower()
+
+
+def stem(path: Path) -> str:
+    """Return a file's name without its suffixes."""
+    return uncompressed_name(path).stem
+
+
+def is_recording_folder(path: Path) -> bool:
+    """Whether a folder is one recording."""
+    return path.suffix.lower() in _FOLDERS
+
+
+def is_file_table(path: Path) -> bool:
+    """Whether a file is a table that lists other files."""
+    from .text_header import lists_files
+
+    return suffix(path) in TEXT and lists_files(path)
+
+
+def role(path: Path) -> str:
+    """Say what a file in a folder is: a recording, a table of files, a companion of no interest, or unknown."""
+    from .text_header import holds_signals
+
+    kind, name = suffix(path), uncompressed_name(path).name.lower()
+    if kind == ".fif" and (other := _OTHER_FIF.search(name)):
+        # FIF continues a large file in NAME-1.fif.
+        return "companion" if other[1] or beside(path, [".fif"], stem(path).rpartition("-")[0]) else "recording"
+    if kind in _RECORDINGS or kind in _FOLDERS or kind in ARRAYS:
+        # An unpacked copy beside its archive is the same recording.
+        return "companion" if uncompressed_name(path) != path and uncompressed_name(path).exists() else "recording"
+    if kind == ".eeg" and beside(path, [".pnt", ".21e"]):
+        return "recording"
+    if kind in TEXT and not re.search(r"(^|_)(events|channels|electrodes|scans|sessions|participants)\.tsv$", name):
+        return "table" if is_file_table(path) else "recording" if holds_signals(path) else "unknown"
+    return "companion" if kind in _COMPANIONS or kind in _DOCUMENTS or kind in TEXT else "unknown"
+
+
+def header_of(path: Path) -> Path:
+    """Return the file to open for a recording that comes as several."""
+    kind = suffix(path)
+    headers = {".vmrk": ".vhdr", ".eeg": ".vhdr", ".dat": ".vhdr", ".amrk": ".ahdr", ".fdt": ".set"}
+    if found := beside(path, [headers[kind]]) if kind in headers else []:
+        return found[0]
+    if kind in (".vmrk", ".amrk", ".fdt"):
+        raise InputError(
+            f"{path}: is a part of a recording whose header, {stem(path)}{headers[kind]}, is not beside it"
+        )
+    return path
+
+
+def events_files(path: Path) -> list[Path]:
+    """Return the files of events beside a FIF file, the likeliest first."""
+    whole = stem(path)
+    bare = re.sub(r"[-_](raw|eeg|meg)$", "", whole, flags=re.IGNORECASE)
+    endings = ["-eve.fif", "_eve.fif", ".eve", "-eve.txt", "_eve.txt"]
+    return [file for base in dict.fromkeys((whole, bare)) for file in beside(path, endings, base)]
+
+
+def files_of(source: Any) -> list[Path]:
+    """Return a recording's file, and then the others that are read with it."""
+    if not isinstance(source, Path):
+        names = getattr(source, "filenames", None) or [getattr(source, "filename", None)]
+        return [Path(name) for name in names if name]
+    if source.is_dir():
+        return [source, *(file for file in source.rglob("*") if file.is_file())]
+    header = header_of(source)
+    files = [source, header]
+    if suffix(header) not in (*ARRAYS, *TEXT):
+        files += beside(header, _COMPANIONS)
+    if suffix(header) in (".vhdr", ".ahdr"):
+        files += [file for name in named_in_header(header).values() if (file := header.parent / name).is_file()]
+    if suffix(header) == ".fif":
+        files += events_files(header)
+        continued = (beside(header, [f"-{number}.fif"]) for number in count(1))
+        files += [found[0] for found in takewhile(bool, continued)]
+    return list(dict.fromkeys(files + (bids.sidecars(header) if bids.is_member(header) else [])))
+
+
+def open_source(source: Any, name: str, reading: Reading) -> Iterator[Opened]:
+    """Open a file or an object of MNE's."""
+    if hasattr(source, "event_id"):
+        from .epochs import open_epochs
+
+        yield open_epochs(source, name, reading)
+    elif hasattr(source, "annotations"):
+        from .raws import from_raw
+
+        yield from_raw(source, name, reading)
+    elif not isinstance(source, Path):
+        raise InputError(f"the data must be a path, mne.io.Raw or mne.Epochs, not {type(source).__name__}")
+    elif suffix(source) in ARRAYS:
+        from .layouts import open_arrays
+
+        yield from open_arrays(source, name, reading)
+    elif suffix(source) in TEXT:
+        from .headsets import open_text
+
+        yield open_text(source, name, reading)
+    else:
+        from .mne_files import open_file
+
+        yield open_file(header_of(source), name, reading)

@@ -1,0 +1,179 @@
+"""Trials from any source, at once or in pieces."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from heptad.shared import InputError
+
+from ..channels import channel_key
+from ..preparation import Preparation, Reading
+from ..trials import Trials, join
+from .cutting import cut
+from .epochs import to_epochs
+from .planning import settle
+from .recording import Opened
+from .sources import Source, locate
+from .wording import counted, listed
+
+# The values that `read_trials` holds at most, at four bytes each.
+MOST_VALUES = 1 << 32
+# Notes that differ in their file alone are told this many times.
+MOST_REPEATS = 3
+
+
+def read_trials(
+    source: Source, preparation: Preparation | None = None, reading: Reading | None = None, *, labelled: bool = True
+) -> Trials:
+    """Return all trials of a file, a folder, a table of files, `Raw` or `Epochs`, in µV.
+
+    Several files are brought to the channels that all of them have, and to the rate that most have. Unless `labelled`,
+    labels may be absent, and a recording without the events is cut into consecutive windows.
+    """
+    data = locate(source, reading or Reading(), labelled=labelled)
+    parts = list(data.parts())
+    settled = settle(preparation or Preparation(), parts, labelled=labelled)
+    common, notes = (settled.channels, []) if settled.channels else _common_channels(parts)
+    rates = Counter(part.sfreq for part in parts)
+    rate = settled.resample or max(sorted(rates), key=rates.__getitem__)
+    if len(rates) > 1:
+        notes.append(f"The rates {listed(f'{each:g}' for each in sorted(rates))} Hz were brought to {rate:g} Hz.")
+    files = [part.file for part in parts]
+    pieces: list[Trials] = []
+    values = 0
+    while parts:
+        for piece in cut(parts.pop(0), replace(settled, channels=common), labelled=labelled):
+            pieces.append(_at_rate(piece, rate))
+            if (values := values + pieces[-1].signals.size) > MOST_VALUES:
+                raise InputError(
+                    f"{data.where}: the trials hold more than the limit of {MOST_VALUES:,} values; "
+                    "take fewer with --channels or --resample, or use iter_trials"
+                )
+    notes = [*data.notes, *notes, *_condensed((text for piece in pieces for text in piece.notes), files)]
+    if not (pieces := [piece for piece in pieces if len(piece)]):
+        raise _nothing_left(data.where, notes)
+    sizes = [piece.signals.shape[-1] for piece in pieces]
+    if max(sizes) - min(sizes) > 1 + rate / min(rates):
+        raise InputError(
+            f"{data.where}: the trials last {min(sizes) / rate:g} to {max(sizes) / rate:g} s; pass --length"
+        )
+    seconds = settled.length or (settled.window[1] - settled.window[0] if settled.window else 0)
+    size = round(seconds * rate) if len(rates) > 1 and abs(seconds * rate - sizes[0]) <= 1 + rate / min(rates) else 0
+    trials = join([_at_size(piece, size or min(sizes)) for piece in pieces])
+    stored = replace(trials.preparation, channels=settled.channels)
+    return replace(trials, name=data.name, preparation=stored, notes=tuple(notes))
+
+
+def iter_trials(
+    source: Source,
+    preparation: Preparation | None = None,
+    reading: Reading | None = None,
+    *,
+    labelled: bool = False,
+    needs: Sequence[str] | None = None,
+) -> Iterator[Trials]:
+    """Yield the trials of `read_trials` in pieces of bounded size, each in its own file's montage and rate.
+
+    `needs` are the channels that a model uses. Other channels then have no part in a reference or a rejection.
+    """
+    data, settled = locate(source, reading or Reading(), labelled=labelled), preparation or Preparation()
+    parts: Iterable[Opened] = data.parts()
+    if len(data.entries) == 1:
+        parts = list(parts)
+        settled = settle(settled, parts, labelled=labelled)
+    elif labelled or (settled.window is None and settled.length is None):
+        settled = settle(settled, data.parts(), labelled=labelled)
+    # A piece is held back until the next one, so that it can carry the notes of files that give no trial.
+    last, notes = None, data.notes
+    for part in parts:
+        for piece in cut(part, settled, labelled=labelled, needs=needs):
+            notes += piece.notes
+            if len(piece):
+                if last is not None:
+                    yield last
+                piece = _at_rate(piece, settled.resample or piece.sfreq)
+                last, notes = replace(piece, name=data.name, notes=tuple(dict.fromkeys(notes))), ()
+    if last is None:
+        raise _nothing_left(data.where, notes)
+    yield replace(last, notes=tuple(dict.fromkeys(last.notes + notes)))
+
+
+def read_epochs(source: Source, *, labelled: bool = True, **options: Any) -> Any:
+    """Return `mne.Epochs` in volts. The options are the fields of `Preparation` and `Reading`.
+
+    The metadata holds each trial's `subject`, `session`, `run`, `label`, `file`, `split` and `onset`. What the reader
+    noticed goes to MNE's log.
+    """
+    from mne.utils import logger
+
+    known = [{field.name for field in fields(kind)} for kind in (Preparation, Reading)]
+    if unknown := sorted(set(options).difference(*known)):
+        raise InputError(f"read_epochs has no option {listed(unknown)}; it has {listed(sorted(set.union(*known)), 20)}")
+    preparing, reading = ({name: options[name] for name in names & set(options)} for names in known)
+    trials = read_trials(source, Preparation(**preparing), Reading(**reading), labelled=labelled)
+    for text in trials.notes:
+        logger.info("%s", text)
+    return to_epochs(trials)
+
+
+def _nothing_left(where: str, notes: Iterable[str]) -> InputError:
+    reasons = " ".join(dict.fromkeys(text for text in notes if "trial" in text))
+    return InputError(f"{where}: gives no trials. {reasons or 'It is shorter than one; pass a smaller --length.'}")
+
+
+def _common_channels(parts: Sequence[Opened]) -> tuple[tuple[str, ...] | None, list[str]]:
+    """Return the channels that every file has, in the first one's order, and a note on the others."""
+    if len(parts) == 1:
+        return None, []
+    common = list(parts[0].montage.kept)
+    for part in parts:
+        keys = set(map(channel_key, part.montage.kept))
+        if not (shared := [name for name in common if channel_key(name) in keys]):
+            raise InputError(
+                f"{part.file}: has {listed(part.montage.kept) or 'no EEG channel'}, and none of the channels that the "
+                f"files before it share ({listed(common)}). Channels are matched by name"
+            )
+        common = shared
+    keys = set(map(channel_key, common))
+    rest = {channel_key(name): name for part in parts for name in part.montage.kept if channel_key(name) not in keys}
+    note = f"Kept the {counted(len(common), 'channel')} that all files have, and left out {listed(rest.values(), 40)}."
+    return tuple(common), [note] * bool(rest)
+
+
+def _at_rate(trials: Trials, rate: float) -> Trials:
+    if not 1e-3 <= rate / trials.sfreq <= 100:
+        raise InputError(f"trials at {trials.sfreq:g} Hz cannot be brought to {rate:g} Hz")
+    return trials.at_rate(rate) if len(trials) else trials
+
+
+def _at_size(trials: Trials, size: int) -> Trials:
+    """Make up for the sample by which a window's length differs when it is rounded at another rate."""
+    signals = trials.signals[..., :size]
+    if short := size - signals.shape[-1]:
+        signals = np.pad(signals, ((0, 0), (0, 0), (0, short)), "edge")
+    return replace(trials, signals=signals)
+
+
+def _condensed(notes: Iterable[str], files: Sequence[str]) -> list[str]:
+    """Return the notes once each. Of those that many files repeat, the first few stand for the rest."""
+    kinds: dict[str, list[str]] = {}
+    known = set(files)
+    for text in dict.fromkeys(notes):
+        splits = (text.partition(mark) for mark in (": ", " has "))
+        rest = next((rest for file, _, rest in splits if file in known), None)
+        kinds.setdefault(text if rest is None else " ".join(rest.split()[-3:]), []).append(text)
+    return [
+        text
+        for texts in kinds.values()
+        for text in (
+            texts
+            if len(texts) <= MOST_REPEATS + 1
+            else [
+                *texts[: MOST_REPEATS - 1],
+                f"{texts[MOST_REPEATS - 1]} Likewise in {len(texts) - MOST_REPEATS} more files.",
+            ]
+        )
+    ]

@@ -1,0 +1,255 @@
+"""What DATA stands for: which files, whose they are, and which reader opens each."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from heptad.shared import InputError
+from heptad.shared.files import PathLike
+
+from ..preparation import Reading
+from . import bids, formats
+from .recording import Opened, Origin, Recording
+from .table import read_file_table
+from .wording import counted, listed, natural
+
+# A path, `mne.io.Raw` or `mne.Epochs`.
+Source = PathLike | Any
+MOST_FILES = 100_000
+_IN_NAMES = {
+    "subject": r"(?<![a-z])(sub-[a-z0-9]+|(?:sub|subj|subject|participant|patient|s|p(?!300))[-_ ]?[0-9]+)",
+    "session": r"(?<![a-z])(ses-[a-z0-9]+|(?:ses|sess|session)[-_ ]?[0-9]+)",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One file, or an object of MNE's, under the name that messages and `Trials.files` give it."""
+
+    source: Source
+    name: str
+    origin: Origin = field(default_factory=Origin)
+
+
+@dataclass(frozen=True)
+class Data:
+    """The files of a source, none of which is open yet. `tables` are those that were read to find them."""
+
+    entries: list[Entry]
+    reading: Reading
+    name: str
+    where: str
+    tables: tuple[Path, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def parts(self) -> Iterator[Opened]:
+        """Open the files one after another. One file may hold several recordings."""
+        for entry in self.entries:
+            for part in formats.open_source(entry.source, entry.name, self.reading):
+                yield _placed(part, entry, alone=len(self.entries) == 1)
+
+
+def _placed(part: Opened, entry: Entry, *, alone: bool) -> Opened:
+    """Give a file's trials what the table or the folder says of it. Where nothing names its run, a file is a run."""
+    told = entry.origin
+    if isinstance(part, Recording):
+        own = part.origin
+        origin = replace(
+            told,
+            subject=told.subject or own.subject,
+            session=told.session or own.session,
+            run=told.run or own.run or ("" if alone else part.file),
+            label=told.label or own.label,
+            split=own.split if told.split < 0 else told.split,
+        )
+        return replace(part, origin=origin)
+    if told.spans is not None:
+        raise InputError(f"{part.file}: holds trials that are cut already, so the table can give it no onsets")
+    stated: dict[str, Any] = {"subjects": told.subject, "sessions": told.session, "labels": told.label}
+    stated["runs"] = told.run or ("" if alone or (part.trials.runs != "").any() else part.file)
+    changes: dict[str, Any] = {name: np.full(len(part.trials), value) for name, value in stated.items() if value}
+    if told.split >= 0:
+        changes["split"] = np.full(len(part.trials), told.split, np.int8)
+    return replace(part, trials=replace(part.trials, **changes))
+
+
+def open_recording(source: Source, reading: Reading | None = None) -> Recording:
+    """Open one continuous recording without loading it: a file or `Raw`, with what `reading.labels` says of it."""
+    data = locate(source, reading or Reading(), labelled=False)
+    parts = data.parts()
+    first = next(parts)
+    if not isinstance(first, Recording):
+        raise InputError(f"{data.where}: holds trials that are cut already, and a continuous recording is needed")
+    if len(data.entries) > 1 or next(parts, None) is not None:
+        raise InputError(f"{data.where}: holds several recordings; name one of them")
+    return first
+
+
+def input_files(source: Source, reading: Reading | None = None) -> list[Path]:
+    """Return every file that reading `source` would open."""
+    data = locate(source, reading or Reading(), labelled=False)
+    files = [file for entry in data.entries for file in formats.files_of(entry.source)]
+    return list(dict.fromkeys([*files, *data.tables]))
+
+
+def locate(source: Source, reading: Reading, *, labelled: bool) -> Data:
+    """Find the files of a source. If `labelled`, those that a table of labels does not list are left out."""
+    if hasattr(source, "info"):
+        path = next(iter(formats.files_of(source)), None)
+        where = path.name if path else "the Epochs" if hasattr(source, "event_id") else "the Raw"
+        data = Data([Entry(source, where)], reading, formats.stem(path) if path else "", where)
+    elif not isinstance(source, str | os.PathLike):
+        raise InputError(f"the data must be a path, mne.io.Raw or mne.Epochs, not {type(source).__name__}")
+    elif not os.path.exists(path := Path(source)):
+        raise InputError(f"{path}: there is no such file or folder")
+    elif path.is_dir() and not formats.is_recording_folder(path):
+        data = _folder(path, reading)
+    elif formats.is_file_table(path):
+        data = _table(path, reading)
+    else:
+        origin = bids.origin_of(path) if bids.is_member(path) else Origin()
+        data = Data([Entry(path, path.name, origin)], reading, formats.stem(path), str(path))
+    return _with_labels(data, Path(reading.labels), labelled) if reading.labels else _with_column(data)
+
+
+def _folder(folder: Path, reading: Reading) -> Data:
+    found, tables, others = _walk(folder)
+    name = folder.resolve().name
+    if members := [path for path in found if bids.is_member(path)]:
+        entries = [Entry(path, path.name, bids.origin_of(path)) for path in members]
+        if len({entry.name for entry in entries}) == len(entries):
+            return Data(bids.with_tasks(entries), reading, name, str(folder))
+    if not found:
+        raise InputError(f"{folder}: holds no recording" + f", only {listed(others, 5)}" * bool(others))
+    names = [path.relative_to(folder).as_posix() for path in found]
+    entries, notes = _named([Entry(path, name) for path, name in zip(found, names, strict=True)])
+    if others:
+        notes += (f"Not read, since they are no recordings: {listed(others, 5)}.",)
+    if tables and not reading.labels:
+        notes += (f"{tables[0]} lists files, and was not read; pass it with --labels to use it.",)
+    return Data(entries, reading, name, str(folder), notes=notes)
+
+
+def _walk(folder: Path) -> tuple[list[Path], list[Path], list[str]]:
+    """Return the recordings below a folder in natural order, its tables of files, and the names of what else may be."""
+    paths: list[Path] = []
+    for parent, children, files in os.walk(folder):
+        skipped = {"derivatives", "sourcedata", "code", "stimuli"} if "dataset_description.json" in files else set()
+        whole = [name for name in children if formats.is_recording_folder(Path(parent, name))]
+        children[:] = [name for name in children if not name.startswith((".", "__")) and name not in {*skipped, *whole}]
+        paths += [Path(parent, name) for name in (*files, *whole) if not name.startswith((".", "~$"))]
+        if len(paths) > 10 * MOST_FILES:
+            break
+    paths.sort(key=lambda path: natural(str(path)))
+    roles = {path: formats.role(path) for path in paths}
+    found = [path for path in paths if roles[path] == "recording"]
+    if len(found) > MOST_FILES or len(paths) > 10 * MOST_FILES:
+        raise InputError(f"{folder}: holds more than the limit of {MOST_FILES:,} recordings; name a folder within it")
+    others = [path.relative_to(folder).as_posix() for path in paths if roles[path] == "unknown"]
+    return found, [path for path in paths if roles[path] == "table"], others
+
+
+def _named(entries: list[Entry]) -> tuple[list[Entry], tuple[str, ...]]:
+    """Take subjects and sessions from the files' names, where every name has one and no table states them."""
+    notes = []
+    for what, form in _IN_NAMES.items():
+        matches = [re.search(form, entry.name, re.IGNORECASE) for entry in entries]
+        if len(entries) > 1 and all(matches) and not any(getattr(entry.origin, what) for entry in entries):
+            words = [match[1] for match in matches if match]
+            changes: list[dict[str, Any]] = [{what: word} for word in words]
+            entries = [
+                replace(e, origin=replace(e.origin, **change)) for e, change in zip(entries, changes, strict=True)
+            ]
+            notes.append(f"The files' names give {counted(len(set(words)), what)}: {listed(dict.fromkeys(words), 5)}.")
+    return entries, tuple(notes)
+
+
+def _table(table: Path, reading: Reading) -> Data:
+    entries, seen = [], dict[Path, int]()
+    for name, line, origin in read_file_table(table):
+        path = _beside(table, name, line)
+        if (earlier := seen.setdefault(path.resolve(), line)) != line:
+            raise InputError(f"{table}, line {line}: {name} is the file of line {earlier} under another name")
+        entries.append(Entry(path, name, origin))
+    entries, notes = _named(entries)
+    return Data(entries, reading, formats.stem(table), str(table), (table,), notes)
+
+
+def _beside(table: Path, name: str, line: int) -> Path:
+    """Return the file that a table names: relative to the table, or else to the working folder."""
+    for path in (table.parent / os.path.expanduser(name), Path(name)):
+        if os.path.isfile(path) or (os.path.isdir(path) and formats.is_recording_folder(path)):
+            return path
+    raise InputError(f"{table}, line {line}: there is no file {name!r}, beside the table or in the working folder")
+
+
+def _with_labels(data: Data, table: Path, labelled: bool) -> Data:
+    """Match a table's rows to the files by their paths' ends, with or without the suffix, or else by subject."""
+    rows = read_file_table(table, by_subject=True)
+    by_name = {key.casefold(): origin for name, _, origin in rows if (key := os.path.normpath(name or "."))}
+    by_subject = {_subject_key(origin.subject): origin for name, _, origin in rows if not name}
+    ends = Counter(Path(name).name for name in by_name)
+    by_end = {Path(name).name: origin for name, origin in by_name.items() if ends[Path(name).name] == 1}
+    own_ends = Counter(Path(entry.name).name.casefold() for entry in data.entries)
+    entries, unlisted = [], []
+    for entry in data.entries:
+        path = Path(os.path.abspath(next(iter(formats.files_of(entry.source)), entry.name)))
+        relative = os.path.relpath(path, os.path.abspath(table.parent))
+        tails = [
+            str(Path(*whole.parts[start:]))
+            for whole in (path, path.with_name(formats.stem(path)))
+            for start in range(len(path.parts))
+        ]
+        told = next((by_name[key] for key in map(str.casefold, (relative, *tails)) if key in by_name), None)
+        if told is None and own_ends[path.name.casefold()] == 1:
+            told = by_end.get(path.name.casefold())
+        told = told or by_subject.get(_subject_key(entry.origin.subject))
+        if told is None:
+            unlisted.append(entry.name)
+            entries += [entry] * (not labelled)
+            continue
+        own = entry.origin
+        origin = replace(told, subject=told.subject or own.subject, session=told.session or own.session)
+        entries.append(replace(entry, origin=replace(origin, run=told.run or own.run)))
+    if len(unlisted) == len(data.entries):
+        raise InputError(
+            f"{table}: has no row for {listed(unlisted, 3)}; it has {listed((n or o.subject for n, _, o in rows), 3)}"
+        )
+    restated = any(name and origin.subject for name, _, origin in rows)
+    notes = [
+        text for text in data.notes if not (restated and text.startswith("The files' names") and "subject" in text)
+    ]
+    if unlisted:
+        notes.append(f"{table.name} has no row for {listed(unlisted, 5)}{', which were left out' * labelled}.")
+    if (spare := len(rows) - len(data.entries) + len(unlisted)) > 0 and len(data.entries) > 1:
+        notes.append(f"{table.name} lists {counted(spare, 'file')} that {data.where} does not hold.")
+    return replace(data, entries=entries, tables=(*data.tables, table), notes=tuple(notes))
+
+
+def _subject_key(subject: str) -> str:
+    """Return what `sub-01`, `S001` and `1` have in common."""
+    return re.sub(
+        r"^(sub-|((sub|subj|subject|participant|patient|s|p)[-_ ]?)?(?=[0-9]))0*(?=.)", "", subject.casefold()
+    )
+
+
+def _with_column(data: Data) -> Data:
+    """Label each file with its subject's entry in a column of BIDS's participants.tsv."""
+    if not (column := data.reading.participants):
+        return data
+    entries, tables = [], []
+    for entry in data.entries:
+        label, table = bids.participant_label(entry.source, column, data.where)
+        tables.append(table)
+        entries += [replace(entry, origin=replace(entry.origin, label=label))] * bool(label)
+    if not entries:
+        raise InputError(f"{tables[0]}: the column {column!r} is empty for every subject")
+    lost = len(data.entries) - len(entries)
+    notes = (f"Left out {counted(lost, 'file')} whose subject has no {column}.",) * bool(lost)
+    return replace(data, entries=entries, tables=(*data.tables, *tables), notes=data.notes + notes)
