@@ -81,8 +81,8 @@ def with_split(trials: Trials, *, by_subject: bool, test: bool, seed: int = 0) -
 
 
 def _classes(trials: Trials) -> Indices:
-    """Number the classes. Values to predict count as one class."""
-    labels = np.full(len(trials), "") if is_measurement(trials.labels) else trials.labels
+    """Number the classes. Values to predict count as one class, and so do trials of which some have no label."""
+    labels = np.full(len(trials), "") if is_measurement(trials.labels) or "" in trials.labels else trials.labels
     return np.unique(labels, return_inverse=True)[1]
 
 
@@ -113,7 +113,7 @@ def _events(trials: Trials) -> Indices:
 def _obstacles(study: _Study, pools: list[Indices]) -> Iterator[str]:
     """Yield the reasons why a score within these subjects would mean nothing."""
     trials = study.trials
-    if (trials.labels == "").all():
+    if "" in trials.labels:
         return
     if len(pools) > 1 and all(len(set(trials.labels[pool].tolist())) == 1 for pool in pools):
         yield "each subject has one label"

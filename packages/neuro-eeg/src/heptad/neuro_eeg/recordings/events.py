@@ -16,7 +16,7 @@ _BREAK = re.compile(r"(bad|edge)[ _]boundary|boundary$|edge($|[ _])|new segment|
 _BAD = re.compile(r"bad($|[\W_\d])|artifact|artefact", re.IGNORECASE)
 _HOUSEKEEPING = re.compile(
     r"(comment|syncstatus|time ?0)/|impedance|(recording|rec) (start|end|stop)|(start|end|stop) (of )?recording|"
-    r"n/a$|$|sleep stage \?|movement time",
+    r"n/a$|$|sleep stage \?|movement time|/muse/",
     re.IGNORECASE,
 )
 # A mark that lasts less than this many seconds is a pulse, whose length says nothing about a trial's.
@@ -106,6 +106,16 @@ def from_codes(pieces: Iterable[NDArray[Any]], sfreq: float, *, idle_bits: bool 
     remnant = (bits > 0) & (before > bits) & (bits & before == bits) & (durations < PULSE) & (durations * sfreq > 1.5)
     keep = (codes != 0) & ~remnant
     return Events.of(starts[keep] / sfreq, durations[keep], codes[keep])
+
+
+def from_runs(
+    starts: NDArray[Any], samples: int, labels: NDArray[np.str_], sfreq: float, *, zero_is_class: bool
+) -> Events:
+    """Return the events of a column that takes a new label at each of `starts`. Between pulses, 0 is never a class."""
+    events = Events.of(starts / sfreq, np.diff(np.r_[starts, samples]) / sfreq, labels)
+    marked = events.take(~np.isin(events.labels, ["", "0"]))
+    lasting = zero_is_class and (not len(marked) or np.median(marked.durations) >= PULSE)
+    return events.take(events.labels != "") if lasting else marked
 
 
 def _plain(text: str) -> str:

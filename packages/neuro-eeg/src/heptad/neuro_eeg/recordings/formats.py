@@ -138,7 +138,7 @@ def open_source(source: Any, name: str, reading: Reading) -> Iterator[Opened]:
     elif suffix(source) in TEXT:
         from .headsets import open_text
 
-        yield open_text(source, name, reading)
+        yield from open_text(source, name, reading)
     else:
         from .mne_files import open_file
 

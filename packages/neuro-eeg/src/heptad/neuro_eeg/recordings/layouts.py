@@ -16,7 +16,7 @@ from ..preparation import Reading, microvolts_in
 from ..trials import TEST, TRAIN, VALIDATION, Trials
 from .arrays import Variables, as_array, load, plain_key
 from .axes import channel_axis, spelt, stated_order, trial_order
-from .events import Events, from_codes
+from .events import Events, from_codes, from_runs
 from .formats import suffix
 from .raws import MOST_CHANNELS, check_rate, from_array, unit_name
 from .recording import Opened, Origin, Precut, Recording
@@ -260,13 +260,7 @@ def _continuous(
         events = Events.of(onsets if in_seconds else (onsets - first) / sfreq, 0.0, _named(variables, labels.ravel()))
     elif labels is not None and labels.shape == (samples,):
         starts = np.flatnonzero(np.r_[True, labels[1:] != labels[:-1]])
-        events = Events.of(starts / sfreq, np.diff(np.r_[starts, samples]) / sfreq, _named(variables, labels[starts]))
-        # Between short pulses, 0 is no class.
-        if (
-            len(pulses := from_codes([labels], sfreq) if labels.dtype.kind in "iuf" else Events.of())
-            and pulses.durations.max() < 0.25
-        ):
-            events = pulses
+        events = from_runs(starts, samples, _named(variables, labels[starts]), sfreq, zero_is_class=True)
     elif labels is not None and labels.size == 1:
         label = str(_named(variables, labels).flat[0])
     elif labels is not None:

@@ -17,12 +17,10 @@ from .epochs import to_epochs
 from .planning import settle
 from .recording import Opened
 from .sources import Source, locate
-from .wording import counted, listed
+from .wording import condensed, counted, listed
 
 # The values that `read_trials` holds at most, at four bytes each.
 MOST_VALUES = 1 << 32
-# Notes that differ in their file alone are told this many times.
-MOST_REPEATS = 3
 
 
 def read_trials(
@@ -52,7 +50,7 @@ def read_trials(
                     f"{data.where}: the trials hold more than the limit of {MOST_VALUES:,} values; "
                     "take fewer with --channels or --resample, or use iter_trials"
                 )
-    notes = [*data.notes, *notes, *_condensed((text for piece in pieces for text in piece.notes), files)]
+    notes = [*data.notes, *notes, *condensed((text for piece in pieces for text in piece.notes), files)]
     if not (pieces := [piece for piece in pieces if len(piece)]):
         raise _nothing_left(data.where, notes)
     sizes = [piece.signals.shape[-1] for piece in pieces]
@@ -155,25 +153,3 @@ def _at_size(trials: Trials, size: int) -> Trials:
     if short := size - signals.shape[-1]:
         signals = np.pad(signals, ((0, 0), (0, 0), (0, short)), "edge")
     return replace(trials, signals=signals)
-
-
-def _condensed(notes: Iterable[str], files: Sequence[str]) -> list[str]:
-    """Return the notes once each. Of those that many files repeat, the first few stand for the rest."""
-    kinds: dict[str, list[str]] = {}
-    known = set(files)
-    for text in dict.fromkeys(notes):
-        splits = (text.partition(mark) for mark in (": ", " has "))
-        rest = next((rest for file, _, rest in splits if file in known), None)
-        kinds.setdefault(text if rest is None else " ".join(rest.split()[-3:]), []).append(text)
-    return [
-        text
-        for texts in kinds.values()
-        for text in (
-            texts
-            if len(texts) <= MOST_REPEATS + 1
-            else [
-                *texts[: MOST_REPEATS - 1],
-                f"{texts[MOST_REPEATS - 1]} Likewise in {len(texts) - MOST_REPEATS} more files.",
-            ]
-        )
-    ]

@@ -40,3 +40,15 @@ def as_text(values: ArrayLike) -> NDArray[np.str_]:
         return np.array([text(value) for value in array.flat], np.str_).reshape(array.shape)
     distinct, places = np.unique(array, return_inverse=True)
     return np.array([text(value) for value in distinct], np.str_)[places.ravel()].reshape(array.shape)
+
+
+def condensed(notes: Iterable[str], files: Iterable[str]) -> list[str]:
+    """Return the notes once each. Of those that differ in their file and their numbers alone, two stand for all."""
+    kinds, known = dict[str, list[str]](), set(files)
+    for text in dict.fromkeys(notes):
+        rests = [rest for file, _, rest in map(text.partition, (": ", " has ")) if file in known]
+        kinds.setdefault(re.sub(r"[0-9,]+ \w+", "", rests[0]) if rests else text, []).append(text)
+    told = []
+    for texts in kinds.values():
+        told += texts if len(texts) < 4 else [texts[0], f"{texts[1]} Likewise in {len(texts) - 2} more files."]
+    return told

@@ -1,0 +1,56 @@
+"""`heptad eeg inspect`."""
+
+from typing import Any
+
+from heptad.shared.command import Json, Plot, note, report
+from heptad.shared.files import check_outputs
+
+from ..preparation import Reading
+from .options import Data, data_options
+
+
+@data_options
+def inspect(data: Data, plot: Plot = None, as_json: Json = False, *, reading: Reading) -> None:
+    """Show the channels, the rate and the events that recordings hold, and what is left out."""
+    from ..recordings import input_files
+    from ..recordings.summary import summarise
+
+    if plot:
+        check_outputs([plot], inputs=input_files(data, reading))
+    record, look = summarise(data, reading)
+    if plot:
+        from heptad.shared.pictures import save_figure
+
+        from ..recordings.plots import plot_glimpse
+
+        save_figure(plot_glimpse(look), plot)
+    for text in record["notes"]:
+        note(text)
+    report(_table(record), record, as_json=as_json)
+
+
+def _table(record: dict[str, Any]) -> dict[str, object]:
+    from ..recordings.wording import counted, listed
+
+    def counts(key: str) -> str:
+        return listed((f"{label} ({count:,})" for label, count in record[key].items()), 20)
+
+    length = f"{record['samples']:,} samples, {record['seconds']:,.1f} s"
+    if record["trials"]:
+        length = f"{counted(record['trials'], 'trial')} of {record['samples']:,} samples, from {record['tmin']:g} s"
+    rows = {
+        "files": listed(record["files"], 3),
+        "subjects": record["subjects"] and f"{len(record['subjects'])}: {listed(record['subjects'])}",
+        "sessions": record["sessions"],
+        "runs": record["runs"],
+        "channels": f"{len(record['channels'])}: {listed(record['channels'], 80)}",
+        "ignored": listed(f"{name} ({why})" for name, why in record["reasons"].items()),
+        "flat": listed(record["flat"]),
+        "rate": f"{record['sfreq']:g} Hz",
+        "length": length,
+        "unit": record["unit"],
+        "events": counts("events") or "none",
+        "labels": counts("labels"),
+        "split": counts("split"),
+    }
+    return {name: value for name, value in rows.items() if value}
