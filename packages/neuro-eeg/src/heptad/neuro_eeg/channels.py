@@ -82,7 +82,7 @@ def why_not_eeg(name: str, kind: str = "eeg") -> str | None:
 class Montage:
     """All channels of a file in its order: `names` have distinct keys, and `spellings` are the file's own.
 
-    `ignored` gives the reason for each name that is left out unless it is asked for.
+    `ignored` gives the reason for each channel that is left out. Those among `names` can still be asked for.
     """
 
     names: tuple[str, ...]

@@ -1,6 +1,5 @@
 """Which trials train, which choose settings, and which are scored, without anything that two parts share."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,11 +12,10 @@ from .recordings.wording import counted, listed
 from .trials import TEST, TRAIN, VALIDATION, Trials, is_measurement
 
 SHARE = 0.2
-# With fewer, a subject that is held out costs too much of the training data.
-ENOUGH_SUBJECTS = 4
+# With fewer, a subject that is held out costs too much of the training data. A test part needs one more.
+ENOUGH_SUBJECTS = 3
 _NAMES = {VALIDATION: "validation", TEST: "test"}
 _WAYS = {
-    "subjects": "whole subjects",
     "sessions": "the last sessions",
     "runs": "the last runs",
     "blocks": "a last block in time, for want of sessions or runs to spare",
@@ -61,17 +59,21 @@ def with_split(trials: Trials, *, by_subject: bool, test: bool, seed: int = 0) -
         if (split == part).any() and (apart or by_subject or not lacking):
             continue
         pools = [own[split[own] == TRAIN] for own in lacking]
-        if apart or (by_subject and (len(groups) >= ENOUGH_SUBJECTS or any(_obstacles(study, pools)))):
-            if (held := _subjects(study, np.concatenate(pools), seed)).size:
-                split[held] = part
-                who = listed(dict.fromkeys(trials.subjects[held].tolist()))
-                notes.append(f"The {_NAMES[part]} part holds {_WAYS['subjects']}: {who}.")
-                continue
-        if (part == TEST or not (by_subject or test or stated)) and (reason := next(_obstacles(study, pools), None)):
+        reasons = _obstacles(study, pools)
+        whole = apart or (by_subject and (len(groups) >= ENOUGH_SUBJECTS + test or bool(reasons)))
+        if whole and (held := _subjects(study, np.concatenate(pools), seed)).size:
+            split[held] = part
+            who = listed(dict.fromkeys(trials.subjects[held].tolist()))
+            notes.append(f"The {_NAMES[part]} part holds whole subjects: {who}.")
+            continue
+        # Every subject needs a test part. For validation it is enough that some subjects can give one.
+        if reasons and (part == TEST or (len(reasons) == len(pools) and not (by_subject or test or stated))):
             raise InputError(
-                f"{trials.name or 'the data'}: cannot be split within subjects, since {reason}. A decoder would "
-                "recognise the recording and not the class. Hold out whole subjects, or record each class more than once"
+                f"{trials.name or 'the data'}: cannot be split within subjects, since {reasons[0]}. A decoder would "
+                "recognise the recording and not the class. Hold out whole subjects, or record each class twice"
             )
+        if by_subject and len(groups) > 1:
+            notes.append(f"{len(groups)} subjects are too few to hold one out for the {_NAMES[part]} part.")
         notes += _within(study, pools, split, part)
     if np.array_equal(split, trials.split) and not notes:
         return trials
@@ -104,27 +106,33 @@ def _events(trials: Trials) -> Indices:
     if length := trials.preparation.length:
         labels, steps = trials.labels[order], np.diff(trials.onsets[order]) / length
         on_grid = np.abs(steps - steps.round()) * length * trials.sfreq < 1.5
+        if window := trials.preparation.window:
+            on_grid &= (steps + 1) * length < window[1] - window[0] + 1.5 / trials.sfreq
         same = (np.diff(timeline[order]) == 0) & (labels[1:] == labels[:-1]) & (labels[1:] != "") & on_grid
     events = np.empty(len(order), np.intp)
     events[order] = np.cumsum(np.r_[False, ~same])[: len(order)]
     return events
 
 
-def _obstacles(study: _Study, pools: list[Indices]) -> Iterator[str]:
-    """Yield the reasons why a score within these subjects would mean nothing."""
-    trials = study.trials
+def _obstacles(study: _Study, pools: list[Indices]) -> list[str]:
+    """Return a reason for each subject within whom a score would mean nothing."""
+    trials, reasons = study.trials, []
     if "" in trials.labels:
-        return
+        return []
     if len(pools) > 1 and all(len(set(trials.labels[pool].tolist())) == 1 for pool in pools):
-        yield "each subject has one label"
-    for pool in pools:
-        who = f" of subject {trials.subjects[pool[0]]}" * bool(trials.subjects[pool[0]])
-        runs, classes = _numbers(trials.sessions[pool], trials.runs[pool]), study.classes[pool]
-        for number in np.unique(classes) if study.classes.any() else ():
-            own, label = classes == number, trials.labels[pool[classes == number][0]]
+        return ["each subject has one label"] * len(pools)
+    for pool in pools if study.classes.any() else ():
+        runs, classes, single = _numbers(trials.sessions[pool], trials.runs[pool]), study.classes[pool], []
+        for number in np.unique(classes):
+            own = classes == number
             alone = len(set(runs[own].tolist())) == 1 and not np.isin(runs[~own], runs[own]).any() and not own.all()
-            if own.sum() > 1 and (alone or len(set(study.events[pool[own]].tolist())) == 1):
-                yield f"the class {str(label)!r}{who} is one recording"
+            if alone or (own.sum() > 1 and len(set(study.events[pool[own]].tolist())) == 1):
+                single.append(str(trials.labels[pool[own][0]]))
+        # A rare class may stay in the training part, as long as two others can be scored.
+        if single and len(np.unique(classes)) - len(single) < 2:
+            who = f" of subject {trials.subjects[pool[0]]}" * bool(trials.subjects[pool[0]])
+            reasons.append(f"the class {single[0]!r}{who} is one recording")
+    return reasons
 
 
 def _last(units: Indices, classes: Indices) -> Mask:
@@ -177,7 +185,7 @@ def _hold_out(study: _Study, pool: Indices) -> tuple[Mask, str]:
 def _overlapping(trials: Trials, held: Indices, others: Indices) -> Indices:
     """Return those of `others` that share samples with a trial of `held`."""
     timeline, touched = _timeline(trials), []
-    reach = trials.seconds - 1.5 / trials.sfreq
+    reach = trials.seconds - 0.5 / trials.sfreq
     for line in np.unique(timeline[held]):
         onsets, near = np.sort(trials.onsets[held[timeline[held] == line]]), others[timeline[others] == line]
         first, stop = (np.searchsorted(onsets, trials.onsets[near] + shift) for shift in (-reach, reach))

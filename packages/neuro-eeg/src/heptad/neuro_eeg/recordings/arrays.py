@@ -98,6 +98,12 @@ def _flat(values: Mapping[str, Any], prefix: str, depth: int) -> Iterator[tuple[
     for name, value in values.items():
         if isinstance(value, Mapping) and plain_key(name) == "chanlocs":
             yield prefix + name, value.get("labels", [])
+        elif (
+            isinstance(value, Mapping)
+            and plain_key(name) == "channels"
+            and all(isinstance(v, str) for v in value.values())
+        ):
+            yield prefix + name, list(value.values())
         elif isinstance(value, Mapping):
             # FieldTrip's and EEGLAB's histories repeat the names of the data.
             if depth < 4 and name not in ("cfg", "etc", "hdr", "reject", "chaninfo", "urchanlocs", "urevent"):

@@ -42,9 +42,9 @@ def stated_rate(preamble: str) -> float | None:
 
 
 def _headings(header: Header) -> list[str]:
-    if labels := re.search(r"labels:\s*([^,\n]+)", header.preamble):
-        if len(words := labels[1].split()) == header.width:
-            return words
+    labels = re.search(r"labels:\s*([^,\n]+)", header.preamble)
+    if labels and len(labels[1].split()) == header.width:
+        return labels[1].split()
     if header.names:
         return header.names
     if "openbci" in header.preamble.lower():
@@ -65,6 +65,7 @@ def sort_columns(header: Header) -> Columns:
             units.add(unit[1] or unit[2])
     keys = [re.sub(r"[\W_]+", "", name.lower().replace("µ", "u")) for name in names]
     clocks = [place for form in (*_TIME, _DATE) for place, key in enumerate(keys) if re.fullmatch(form, key)]
+    clocks = list(dict.fromkeys(clocks))
     roles: dict[str, list[int]] = {role: [] for role in _ROLES}
     signals, others = [], dict.fromkeys(clocks[1:], "it is a second clock")
     for place, key in enumerate(keys):

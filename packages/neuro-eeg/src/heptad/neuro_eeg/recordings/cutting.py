@@ -109,7 +109,9 @@ def cut(
         "preparation": replace(preparation, reference=tuple(part.montage.names[place] for place in picks.reference))
         if is_average(preparation)
         else preparation,
-        "ignored": tuple(name for place, name in enumerate(part.montage.names) if place not in picks.shown),
+        "ignored": tuple(
+            name for name in dict.fromkeys([*part.montage.names, *part.montage.ignored]) if name not in names
+        ),
         "notes": (*part.notes, *picks.notes, *plan.notes, *filter_notes(sfreq, preparation)),
     }
 

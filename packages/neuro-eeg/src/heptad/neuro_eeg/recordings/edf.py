@@ -14,7 +14,7 @@ from ..channels import Montage, why_not_eeg
 from ..preparation import microvolts_in
 from .events import Events
 from .recording import Recording
-from .wording import counted, listed
+from .wording import counted
 
 _ANNOTATIONS = ("EDF Annotations", "BDF Annotations")
 
@@ -93,8 +93,9 @@ def completed(recording: Recording, header: Header, file: Path) -> Recording:
         for name, count in zip(montage.names, counts, strict=True)
         if count < fastest
     }
-    if fast := [label for label in header.too_fast() if label not in montage.spellings]:
-        notes.append(f"Not read, since they are no EEG and have a higher rate: {listed(fast)}.")
+    fast = {
+        label: "it is no EEG, and has a higher rate" for label in header.too_fast() if label not in montage.spellings
+    }
     held = recording.samples // max(counts)
     if held < header.records:
         notes.append(f"{recording.file}: is cut short, and holds {held:,} of its {header.records:,} records.")
@@ -103,7 +104,7 @@ def completed(recording: Recording, header: Header, file: Path) -> Recording:
         events, gaps = _around_gaps(recording, header, file, held)
         if gaps:
             notes.append(f"{recording.file}: has {counted(gaps, 'gap')}; times count the recorded signal alone.")
-    montage = Montage(montage.names, montage.spellings, slow | montage.ignored)
+    montage = Montage(montage.names, montage.spellings, slow | montage.ignored | fast)
     return replace(recording, montage=montage, events=events, notes=tuple(notes))
 
 

@@ -23,7 +23,7 @@ _COLUMNS = {"subject": "subjects", "session": "sessions", "run": "runs", "label"
 def from_epochs(epochs: Any) -> Trials:
     """Return every epoch as a trial in µV, without the channels that are bad or not EEG.
 
-    Labels are the events' names. The metadata's `label`, `subject`, `session`, `run` and `split` are read if it has them.
+    Labels are the events' names. The metadata's `label`, `subject`, `session`, `run` and `split` are read too.
     """
     if not hasattr(epochs, "event_id"):
         raise InputError(f"{type(epochs).__name__} is not mne.Epochs; cut it into trials with read_epochs")
@@ -32,8 +32,8 @@ def from_epochs(epochs: Any) -> Trials:
     return next(cut(part, preparation, labelled=False, whole=True))
 
 
-def open_epochs(epochs: Any, file: str, reading: Reading, stored: float = 1e6) -> Precut:
-    """Describe `Epochs`. `stored` is the µV in the unit of the file's own numbers."""
+def open_epochs(epochs: Any, file: str, reading: Reading, *, eeglab: bool = False) -> Precut:
+    """Describe `Epochs`."""
     where = file or "the Epochs"
     sfreq = float(epochs.info["sfreq"])
     check_rate(where, sfreq, reading)
@@ -41,12 +41,16 @@ def open_epochs(epochs: Any, file: str, reading: Reading, stored: float = 1e6) -
     signals = epochs.get_data(picks=np.arange(len(epochs.ch_names)), copy=False, verbose="error")
     if not len(signals):
         raise InputError(f"{where}: there are no epochs")
+    stored = 1.0 if eeglab else 1e6
     unit = microvolts_in(reading.unit or "") or stored
     signals = np.multiply(signals, 1e6 * unit / stored, out=np.empty(signals.shape, np.float32), casting="unsafe")
     bad = [epochs.ch_names.index(name) for name in epochs.info["bads"]]
     montage = Montage.of(renamed(where, epochs.ch_names, reading), epochs.get_channel_types(), bad)
 
-    names = {code: name for name, code in epochs.event_id.items()}
+    # For an EEGLAB epoch, MNE joins the names of all its events, which may repeat.
+    names = {
+        code: "/".join(dict.fromkeys(name.split("/"))) if eeglab else name for name, code in epochs.event_id.items()
+    }
     known: dict[str, Any] = {"labels": [names.get(code, code) for code in epochs.events[:, 2].tolist()], "files": file}
     # Events count samples at the recording's rate. `EpochsArray` just numbers them, which says nothing of time.
     samples = epochs.events[:, 0]

@@ -106,7 +106,7 @@ def open_text(path: Path, name: str, reading: Reading) -> Iterator[Recording]:
         yield replace(recording, montage=montage, origin=Origin(**told), notes=(*notes, *recording.notes))
 
 
-def _chunks(path: Path, header: Header, columns: Columns) -> Iterator[Any]:
+def _chunks(path: Path, header: Header) -> Iterator[Any]:
     """Yield the rows as data frames. Each has one column too many, for a delimiter at the end of a line."""
     try:
         with text_stream(path) as stream, warnings.catch_warnings():
@@ -137,7 +137,7 @@ def _too_long(path: Path, line: int, header: Header) -> InputError:
 def _parse(path: Path, header: Header, columns: Columns, scratch: Scratch) -> _Parsed:
     parsed = _Parsed(runs={place: [] for places in columns.roles.values() for place in places})
     with (scratch.path / "rows").open("wb") as store:
-        for chunk in _chunks(path, header, columns):
+        for chunk in _chunks(path, header):
             if not isinstance(chunk.index, pd.RangeIndex):
                 raise _too_long(path, header.skip + 1, header)
             chunk = _without_remarks(chunk, header)
@@ -207,10 +207,10 @@ def _signal(cells: Any, place: int, path: Path, header: Header, columns: Columns
     values, wrong = _numbers(cells, header)
     if not np.isnan(values).all():
         parsed.numeric.add(place)
-    if len(wrong) and not why_not_eeg(columns.names[place]):
-        # A column of words is a remark, but one of numbers in another form is a signal that would be lost.
-        if place in parsed.numeric or re.fullmatch(r"[-+−]?[\d.,' ]+(\s*[µumV]+)?", str(wrong.iloc[0])):
-            raise _wrong(wrong, path, header, columns.names[place], "is not a number like the others in the file")
+    # A column of words is a remark, but one of numbers in another form is a signal that would be lost.
+    meant = len(wrong) and (place in parsed.numeric or re.fullmatch(r"[-+−]?[\d.,' ]+[µumV]*", str(wrong.iloc[0])))
+    if meant and not why_not_eeg(columns.names[place]):
+        raise _wrong(wrong, path, header, columns.names[place], "is not a number like the others in the file")
     return values
 
 

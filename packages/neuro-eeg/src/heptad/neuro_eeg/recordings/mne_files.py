@@ -68,7 +68,7 @@ def open_file(path: Path, name: str, reading: Reading) -> Opened:
                 raise
             _check_size(path, [staged, staged.with_suffix(".fdt")])
             epochs = mne.read_epochs(staged) if kind == ".fif" else mne.read_epochs_eeglab(staged)
-            return open_epochs(epochs, name, reading, 1e6 if kind == ".fif" else 1.0)
+            return open_epochs(epochs, name, reading, eeglab=kind == ".set")
         # The folder must outlive every copy of the Raw.
         raw._raw_extras[0]["scratch"] = scratch
         recording = from_raw(

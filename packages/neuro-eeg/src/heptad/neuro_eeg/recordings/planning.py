@@ -53,7 +53,9 @@ def settle(preparation: Preparation, parts: Iterable[Opened], *, labelled: bool)
         events, kind = _chosen(part, preparation, labelled)
         kinds.add(kind)
         names |= set(events.labels.tolist())
-        durations.append(events.durations if kind != "none" else np.zeros(0))
+        # A last event is often cut short by the end of the recording.
+        whole = events.onsets + events.durations < part.seconds - 1 / part.sfreq
+        durations.append(events.durations[whole] if whole.sum() > 1 else events.durations)
     where = files[0] if len(files) == 1 else f"{files[0]} and {counted(len(files) - 1, 'other file')}"
     if labelled and (missing := [entry for entry in asked or () if entry not in met]):
         has = f"the events are {listed(sorted(seen, key=natural), 30)}" if seen else "there are none"
@@ -87,8 +89,7 @@ def _common_duration(durations: NDArray[np.float64], where: str, names: list[str
             f"{where}: the events ({listed(names)}) do not say how long a trial is. Pass --window START,END in "
             f"seconds from each event, such as --window 0,1, and choose among them with --events; or {cut}"
         )
-    # A last event is often cut short by the end of the recording.
-    seconds = float(durations[durations >= 0.8 * np.median(durations)].min())
+    seconds = float(durations.min())
     if durations.max() >= 2 * seconds or seconds > LONGEST_TRIAL:
         lasting = " to ".join(dict.fromkeys(f"{value:g}" for value in (durations.min(), durations.max())))
         raise InputError(
@@ -102,7 +103,7 @@ def _events(recording: Recording) -> Events:
 
 
 def _chosen(recording: Recording, preparation: Preparation, labelled: bool) -> tuple[Events, str]:
-    """Return the events that start trials, under their new names, and whether they are events, spans, a file or none."""
+    """Return the events that start trials, under their new names, and their kind: events, spans, file or none."""
     origin, events = recording.origin, _events(recording)
     whole = Events.of([0.0], recording.seconds, origin.label)
     if preparation.events:

@@ -31,8 +31,12 @@ def _signal(axes: Any, look: Glimpse) -> None:
     traces = traces - traces.mean(-1, keepdims=True)
     spacing = float(f"{6 * (typical_deviation(traces.filled(0)) or 1):.1g}")
     rows = np.arange(len(shown))
-    axes.plot(np.arange(traces.shape[1]) / look.sfreq, (traces / spacing - rows[:, None]).T, color="C0", linewidth=0.5)
-    axes.set_yticks(-rows, [look.channels[place][:20] for place in shown], parse_math=False, fontsize=8)
+    # One noisy channel would cover its neighbours, so it is drawn smaller, and its name says by how much.
+    shrink = 2 ** np.ceil(np.log2(np.maximum(1, 2 * traces.std(-1).filled(0) / spacing)))
+    lines = traces / spacing / shrink[:, None] - rows[:, None]
+    axes.plot(np.arange(traces.shape[1]) / look.sfreq, lines.T, color="C0", linewidth=0.5)
+    names = [look.channels[place][:20] + f" ÷ {by:g}" * int(by > 1) for place, by in zip(shown, shrink, strict=True)]
+    axes.set_yticks(-rows, names, parse_math=False, fontsize=8)
     part = f", {len(shown)} of {len(look.channels)} channels" * (len(shown) < len(look.channels))
     title = f"{'The start' if look.continuous else 'The first trial'}{part}; {spacing:g} µV between rows"
     axes.set(xlabel="seconds", ylim=(-len(shown), 1), title=title)

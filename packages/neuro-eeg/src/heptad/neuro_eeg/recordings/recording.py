@@ -115,7 +115,7 @@ def probe(raw: "BaseRaw", file: str, picks: Sequence[int], places: int = 3) -> N
 
 @dataclass(frozen=True, kw_only=True)
 class Precut:
-    """Trials as a file holds them, with all its channels. Unless `timed`, their onsets are as if they lay end to end."""
+    """Trials as a file holds them, with all its channels. Unless `timed`, their onsets put them end to end."""
 
     trials: Trials
     file: str

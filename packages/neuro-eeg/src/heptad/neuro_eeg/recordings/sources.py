@@ -106,7 +106,7 @@ def locate(source: Source, reading: Reading, *, labelled: bool) -> Data:
         data = Data([Entry(source, where)], reading, formats.stem(path) if path else "", where)
     elif not isinstance(source, str | os.PathLike):
         raise InputError(f"the data must be a path, mne.io.Raw or mne.Epochs, not {type(source).__name__}")
-    elif not os.path.exists(path := Path(source)):
+    elif not _exists(path := Path(source)):
         raise InputError(f"{path}: there is no such file or folder")
     elif path.is_dir() and not formats.is_recording_folder(path):
         data = _folder(path, reading)
@@ -116,6 +116,13 @@ def locate(source: Source, reading: Reading, *, labelled: bool) -> Data:
         origin = bids.origin_of(path) if bids.is_member(path) else Origin()
         data = Data([Entry(path, path.name, origin)], reading, formats.stem(path), str(path))
     return _with_labels(data, Path(reading.labels), labelled) if reading.labels else _with_column(data)
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.is_file() or path.is_dir()
+    except OSError:
+        return False
 
 
 def _folder(folder: Path, reading: Reading) -> Data:
@@ -183,8 +190,8 @@ def _table(table: Path, reading: Reading) -> Data:
 
 def _beside(table: Path, name: str, line: int) -> Path:
     """Return the file that a table names: relative to the table, or else to the working folder."""
-    for path in (table.parent / os.path.expanduser(name), Path(name)):
-        if os.path.isfile(path) or (os.path.isdir(path) and formats.is_recording_folder(path)):
+    for path in (Path.home() / name[2:],) if name.startswith("~/") else (table.parent / name, Path(name)):
+        if _exists(path) and (path.is_file() or formats.is_recording_folder(path)):
             return path
     raise InputError(f"{table}, line {line}: there is no file {name!r}, beside the table or in the working folder")
 
@@ -199,8 +206,8 @@ def _with_labels(data: Data, table: Path, labelled: bool) -> Data:
     own_ends = Counter(Path(entry.name).name.casefold() for entry in data.entries)
     entries, unlisted = [], []
     for entry in data.entries:
-        path = Path(os.path.abspath(next(iter(formats.files_of(entry.source)), entry.name)))
-        relative = os.path.relpath(path, os.path.abspath(table.parent))
+        path = next(iter(formats.files_of(entry.source)), Path(entry.name)).absolute()
+        relative = os.path.relpath(path, table.parent)
         tails = [
             str(Path(*whole.parts[start:]))
             for whole in (path, path.with_name(formats.stem(path)))

@@ -97,7 +97,7 @@ def _total(records: list[dict[str, Any]], key: str) -> dict[str, int]:
 def summarise(source: Source, reading: Reading) -> tuple[dict[str, Any], Glimpse]:
     """Return what a source holds as JSON, and a look at its first file.
 
-    `samples` counts those of all continuous recordings together, or those of one trial where the trials are cut already.
+    `samples` counts those of all continuous recordings together, or those of one trial that is cut already.
     """
     data = locate(source, reading, labelled=False)
     records, looks, notes = [], list[Glimpse](), list(data.notes)

@@ -85,13 +85,13 @@ def lists_files(path: Path) -> bool:
             for place in (place for place, key in enumerate(keys) if key in FILE_HEADINGS):
                 below = [split_cells(row, delimiter)[place : place + 1] for row in lines[number + 1 : number + 6]]
                 named = any(re.search(r"\.[A-Za-z]\w{1,4}$", cell) for cells in below for cell in cells)
-                if named or {"subject", "label"} & set(keys) and len(keys) < 8:
+                if named or ({"subject", "label"} & set(keys) and len(keys) < 8):
                     return True
     return False
 
 
 def holds_signals(path: Path) -> bool:
-    """Whether a text file in a folder looks like a recording: many rows of numbers, and no table of people or events."""
+    """Whether a text file in a folder looks like a recording: many rows of numbers, and no people or events."""
     try:
         header, lines = read_header(path), _head(path)
     except InputError:
@@ -117,10 +117,10 @@ def read_header(path: Path) -> Header:
         raise InputError(f"{path}: holds no rows of numbers" if any(map(str.strip, lines)) else f"{path}: is empty")
     skip = rows[0][0]
     names = _names([line for line in lines[:skip] if line.strip(f" \t{delimiter}")], delimiter, rows[0][1])
-    if width == 2 and delimiter == "," and len(names) < 2 and skip and "," not in lines[skip - 1].strip("%#") != "":
-        # One heading over pairs such as 1,5 is one column with decimal commas.
-        if all(cells[-1].isdecimal() for _, cells in rows) and lines[skip - 1][:1] not in "%#":
-            return Header(";", ",", [lines[skip - 1].strip()], 1, skip, "\n".join(lines[:skip]))
+    # One heading over pairs such as 1,5 is one column with decimal commas.
+    one_heading = not names and skip and re.fullmatch(r"[^,%#]+", lines[skip - 1])
+    if one_heading and (width, delimiter) == (2, ",") and all(cells[-1].isdecimal() for _, cells in rows):
+        return Header(";", ",", [lines[skip - 1].strip()], 1, skip, "\n".join(lines[:skip]))
     if not names and len(rows) > 1 and _numbers_columns(rows[0][1]):
         names, skip = rows[0][1], skip + 1
     commas = any(re.fullmatch(r"[-+−]?[\d.]*,\d+([eE][-+]?\d+)?", cell) for _, cells in rows for cell in cells)
