@@ -1,6 +1,5 @@
 """Transformers with linear attention."""
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -8,14 +7,13 @@ from torch.nn import functional
 def linear_attention(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
     """Return softmax(Q)·(softmax(K)ᵀV)/√d for each head, of (batch, positions, width).
 
-    The queries' softmax is over a head's d features, and the keys' over the positions. One product for all heads, with
-    the blocks between heads set to zero, is quicker than a tiny product for each.
+    The queries' softmax is over a head's d features, and the keys' over the positions.
     """
-    size = queries.shape[-1] // heads
-    head = torch.arange(queries.shape[-1], device=queries.device) // size
-    within = (head[:, None] == head).to(queries.dtype) * size**-0.5
-    context = keys.softmax(1).mT @ values * within
-    return queries.unflatten(-1, (heads, size)).softmax(-1).flatten(-2) @ context
+    q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (queries, keys.softmax(1), values))
+    q, (positions, size) = q.softmax(-1), q.shape[2:]
+    # The product is associative, and over few positions the other order is the smaller one.
+    attended = (q @ k.mT * size**-0.5) @ v if positions <= size else q @ (k.mT @ v * size**-0.5)
+    return attended.transpose(1, 2).flatten(2)
 
 
 class Layer(nn.Module):

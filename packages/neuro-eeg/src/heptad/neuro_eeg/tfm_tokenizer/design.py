@@ -25,7 +25,8 @@ _RANGES = {
     "dropout": (0, 0.9),
     "decay": (0, 0.9999),
     "commitment": (0, 100),
-    "context": (0, 1),
+    "smoothing": (0, 1),
+    "time_gain": (0, 10),
 }
 
 
@@ -36,8 +37,9 @@ class Design:
     `bins` is the number of 1 Hz bins, and below 100 the signal is low-passed to match. `spectrum` is the "magnitude" S,
     or "log" for log(1 + S). `band_width` is the width of the frequency path. `seconds` is the window, which training
     sets from its data. `paths` is "both", "frequency" or "time". `masking` hides whole "bands" and frames, "random"
-    cells, or "none", and with `shared_mask` one mask serves a batch. `commitment` is β. `context` is the share of the
-    window's mean power in each frame's target. `vary` trains on signals of changed speed and spectral slope.
+    cells, or "none". With `shared_mask` one mask serves a batch, and `whole_view` adds a third view that hides nothing.
+    `commitment` is β. `time_gain` is the time path's size at the start. With `smoothing`, the decoder's target at f Hz
+    is a Gaussian mean of the power, of deviation ½ + `smoothing`·f Hz.
     """
 
     codes: int = 8192
@@ -53,11 +55,12 @@ class Design:
     paths: str = "both"
     masking: str = "bands"
     shared_mask: bool = True
+    whole_view: bool = False
     dropout: float = 0.2
     decay: float = 0.99
     commitment: float = 1.0
-    context: float = 0.0
-    vary: bool = False
+    time_gain: float = 1.0
+    smoothing: float = 0.0
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -91,6 +94,9 @@ PRESETS = {
         shared_mask=False,
         dropout=0.0,
         decay=0.95,
+        whole_view=True,
+        time_gain=0.1,
+        smoothing=0.05,
     ),
 }
 

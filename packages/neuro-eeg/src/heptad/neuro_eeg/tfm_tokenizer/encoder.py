@@ -63,7 +63,7 @@ class TokenEncoder(ReadsTokens):
         "paper": {"width": 64, "depth": 4, "heads": 8, "dropout": 0.2, "standardise": False},
     }
     recipes: ClassVar = {
-        "small": Recipe(epochs=15, batch_size=32, label_smoothing=0.1, scaling="none"),
+        "small": Recipe(epochs=15, batch_size=32, learning_rate=3e-3, label_smoothing=0.1, scaling="none"),
         "paper": Recipe(epochs=50, batch_size=512, weight_decay=1e-5, label_smoothing=0.1, scaling="none", head="cls"),
     }
 

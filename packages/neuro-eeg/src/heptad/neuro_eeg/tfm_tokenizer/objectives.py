@@ -13,7 +13,7 @@ from heptad.shared.training import Batch
 
 from ..backbone import Backbone
 from ..networks.labram import Labram
-from .spectra import count_frames, draw_masks, normalise, vary
+from .spectra import count_frames, draw_masks
 from .statistics import usage
 from .tokenizer import Tokenizer
 
@@ -51,24 +51,24 @@ class Reconstruction:
         groups = _groups(sizes, generator.permutation(sum(sizes))[:wanted])
         blocks = [self.training[number][rows] for number, _, rows in groups]
         tokenizer.quantiser.start(torch.cat([tokenizer.encode(block).flatten(0, 2) for block in blocks]), generator)
-        spectra = torch.cat([tokenizer.spectra(block, tokenizer.design.context).flatten(0, 1) for block in blocks])
+        spectra = torch.cat([tokenizer.spectra(block, target=True).flatten(0, 1) for block in blocks])
         tokenizer.readout.get_parameter("2.bias").copy_(spectra.mean(0))
 
     def step(self, batch: Batch) -> Tensor:
-        """Leave the gradient of both views' losses, and move the codes. All draws are for the whole batch."""
+        """Leave the gradient of the views' summed losses, and move the codes. All draws are for the whole batch."""
         tokenizer, design, generator = self.tokenizer, self.tokenizer.design, np.random.default_rng(batch.seed)
         passes, numbers, total, frames = [], [], 0, 0
         for number, places, rows in _groups([len(part) for part in self.training], batch.whole):
             scaled, own = self.training[number][rows], _own(batch, places)
-            length, draws = count_frames(scaled.shape[1]), torch.from_numpy(generator.random((len(rows), 3)))
+            length = count_frames(scaled.shape[1])
             masks = draw_masks(design.masking, 1 if design.shared_mask else len(rows), length, design.bins, generator)
+            if design.whole_view and design.masking != "none":
+                masks = torch.cat([masks, torch.ones_like(masks[:1])])
             masks = masks.expand(-1, len(rows), -1, -1)
             cells = total + torch.arange(len(masks) * len(rows) * length).view(masks.shape[:3])
             total, frames = total + cells.numel(), frames + len(rows) * length
             if own.any():
-                scaled = scaled[own].to(batch.device)
-                scaled = normalise(vary(scaled, draws[own]), design.bins) if design.vary else scaled
-                passes.append(tokenizer(scaled, masks[:, own].to(batch.device)))
+                passes.append(tokenizer(scaled[own].to(batch.device), masks[:, own].to(batch.device)))
                 numbers.append(cells[:, own].flatten())
         # The loop weights each process by its share of the windows.
         shares = len(batch.whole) / len(batch.indices)
@@ -90,7 +90,7 @@ class Reconstruction:
             result = tokenizer(scaled)
             errors.append(result.error.flatten().cpu())
             tokens.append(result.tokens.flatten().cpu())
-            spectra.append(tokenizer.spectra(scaled, tokenizer.design.context).flatten(0, 1).cpu())
+            spectra.append(tokenizer.spectra(scaled, target=True).flatten(0, 1).cpu())
         variance = float(torch.cat(spectra).var(0, correction=0).mean())
         error = float(torch.cat(errors).mean()) / (variance or 1.0)
         in_use, perplexity = usage(torch.cat(tokens).numpy(), tokenizer.design.codes)

@@ -30,7 +30,7 @@ from .tokenizer import Tokenizer
 
 MODELS = ("tfm", "tfm-biot", "labram")
 # preset: (epochs, batch size, learning rate). A tokenizer's batch counts single channels, and a backbone's trials.
-_TOKENIZER_RECIPES = {"small": (10, 128, 3e-3), "paper": (100, 256, 1e-3)}
+_TOKENIZER_RECIPES = {"small": (5, 64, 3e-3), "paper": (100, 256, 1e-3)}
 _BACKBONE_RECIPES = {"small": (10, 64, 3e-3), "paper": (50, 512, 1e-3)}
 
 

@@ -30,16 +30,15 @@ class Quantiser(nn.Module):
     @torch.no_grad()
     def nearest(self, z: Tensor) -> Tensor:
         """Return the index of the code nearest to each of (…, width): the largest z·e − ‖e‖²/2."""
-        offsets, rows = -0.5 * self.codebook.square().sum(1), z.reshape(-1, z.shape[-1])
-        if z.device.type != "cpu":
-            blocks = rows.split(64 * _BLOCK // len(offsets))
-            return torch.cat([functional.linear(b, self.codebook, offsets).argmax(1) for b in blocks]).view(
-                z.shape[:-1]
-            )
-        # NumPy's argmax is vectorised, and several times quicker than torch's.
-        blocks = rows.split(_BLOCK // len(offsets))
-        found = [functional.linear(block, self.codebook, offsets).numpy().argmax(1) for block in blocks]
-        return torch.from_numpy(np.concatenate(found)).view(z.shape[:-1])
+        codes = torch.cat([self.codebook, -0.5 * self.codebook.square().sum(1, keepdim=True)], 1).T.contiguous()
+        rows = functional.pad(z.reshape(-1, z.shape[-1]), (0, 1), value=1.0)
+        size = min(len(rows), _BLOCK // codes.shape[1] * (1 if z.is_cpu else 64))
+        scores, found = rows.new_empty(size, codes.shape[1]), []
+        for block in rows.split(size):
+            each = torch.mm(block, codes, out=scores[: len(block)])
+            # NumPy's argmax is vectorised, and several times quicker than torch's.
+            found.append(torch.from_numpy(each.numpy().argmax(1)) if z.is_cpu else each.argmax(1))
+        return torch.cat(found).view(z.shape[:-1])
 
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the codes, through which gradients pass straight to z, their indices, and a loss for each.

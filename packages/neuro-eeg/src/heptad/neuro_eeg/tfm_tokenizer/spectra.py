@@ -52,8 +52,7 @@ def normalise(signals: Tensor, highest: int = 100) -> Tensor:
     centred = torch.where(peak > _FLAT * mean.abs(), centred / peak, 0)
     centred = centred - centred.mean(-1, keepdim=True)
     if highest < SFREQ / 2:
-        edge = ((_frequencies(signals) - highest) / BAND).clamp(0, 1)
-        centred = _filtered(centred, torch.cos(edge * math.pi / 2).square())
+        centred = _low_pass(centred, highest)
     below, part = divmod(0.95 * (signals.shape[-1] - 1), 1)
     largest = centred.abs().topk(signals.shape[-1] - int(below)).values
     percentile = torch.lerp(largest[..., -1:], largest[..., -2:-1], part)
@@ -67,6 +66,14 @@ def spectrogram(signals: Tensor, bins: int = 100) -> Tensor:
     window = torch.hann_window(FRAME, dtype=signals.dtype, device=signals.device)
     spectra: Tensor = torch.fft.rfft(signals.unfold(-1, FRAME, HOP) * window)[..., :bins].abs()
     return spectra
+
+
+def smooth(spectra: Tensor, smoothing: float) -> Tensor:
+    """Replace the power at f Hz, in magnitudes (…, bins), by a Gaussian mean of deviation ½ + `smoothing`·f Hz."""
+    hertz = torch.arange(spectra.shape[-1], dtype=spectra.dtype, device=spectra.device)
+    distances = (hertz[:, None] - hertz) / (0.5 + smoothing * hertz)
+    weights = torch.where(distances.abs() < 6, torch.exp(-0.5 * distances.square()), 0)
+    return (spectra.square() @ (weights / weights.sum(0))).sqrt()
 
 
 def draw_masks(kind: str, count: int, frames: int, bins: int, generator: np.random.Generator) -> Tensor:
@@ -90,27 +97,10 @@ def draw_masks(kind: str, count: int, frames: int, bins: int, generator: np.rand
     return torch.from_numpy(np.stack([kept, ~kept]))
 
 
-def vary(signals: Tensor, draws: Tensor) -> Tensor:
-    """Imitate other devices and states. `draws` (count, 3), from 0 to 1, set each signal's speed, slope and sign.
-
-    The speed changes by a factor of up to √2, and the amplitude at f Hz by f to a power from −1 to ½.
-    """
-    speed, slope, sign = draws.to(signals).T[..., None]
-    last = signals.shape[-1] - 1
-    times = torch.arange(last + 1, device=signals.device) * 2 ** (speed - 0.5)
-    times = last - (times - last).abs()
-    before = times.long().clamp(max=last - 1)
-    played = torch.lerp(signals.gather(-1, before), signals.gather(-1, before + 1), times - before)
-    gain = _frequencies(signals).clamp(min=1) ** (1.5 * slope - 1)
-    return _filtered(played, torch.where(sign < 0.5, -gain, gain))
-
-
-def _frequencies(signals: Tensor) -> Tensor:
-    return torch.linspace(0, SFREQ / 2, signals.shape[-1] + 1, dtype=signals.dtype, device=signals.device)
-
-
-def _filtered(signals: Tensor, gain: Tensor) -> Tensor:
-    """Apply a gain at each of `_frequencies`. The mirror image keeps the two ends from meeting in a step."""
+def _low_pass(signals: Tensor, highest: int) -> Tensor:
+    """Fade the spectrum out over the 5 Hz above `highest`. The mirror image keeps the ends from meeting in a step."""
+    hertz = torch.linspace(0, SFREQ / 2, signals.shape[-1] + 1, dtype=signals.dtype, device=signals.device)
+    gain = torch.cos(((hertz - highest) / BAND).clamp(0, 1) * math.pi / 2).square()
     mirrored = torch.cat([signals, signals.flip(-1)], -1)
     result: Tensor = torch.fft.irfft(torch.fft.rfft(mirrored) * gain)[..., : signals.shape[-1]]
     return result

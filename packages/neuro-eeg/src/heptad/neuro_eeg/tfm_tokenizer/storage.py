@@ -35,7 +35,9 @@ def load_tokenizer(source: PathLike = SHIPPED_TOKENIZER) -> Tokenizer:
                 raise InputError(
                     f"{source}: holds no tokenizer; make one with heptad eeg pretrain --model tfm-tokenizer"
                 )
-            config = {"design": backbone["settings"]["tokenizer"], "seen": backbone["seen"], "record": {}}
+            steps = config.get("preparation", backbone["record"].get("preparation", {}))
+            record = {"preparation": {name: steps.get(name) for name in ("band", "notch")}}
+            config = {"design": backbone["settings"]["tokenizer"], "seen": backbone["seen"], "record": record}
             prefix = "backbone.tokenizer."
         with torch.random.fork_rng([]):
             tokenizer = Tokenizer(Design(**config["design"]))

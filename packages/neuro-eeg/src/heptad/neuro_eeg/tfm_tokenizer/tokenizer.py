@@ -14,11 +14,9 @@ from ..signals import resample
 from .attention import transformer
 from .design import Design, design_of
 from .quantiser import Quantiser
-from .spectra import BAND, FRAME, HOP, SFREQ, count_frames, from_windows, normalise, spectrogram, to_windows
+from .spectra import BAND, FRAME, HOP, SFREQ, count_frames, from_windows, normalise, smooth, spectrogram, to_windows
 
 _POOLED = 4  # the frequency path ends with this many groups of bands
-# The numbers in a layer of the frequency path that are computed at once, so that they stay in the processor's cache.
-_BLOCK = 1 << 17
 _SAMPLES = 1 << 19  # resampled, or scaled and transformed, at once
 
 
@@ -36,8 +34,7 @@ class Embedding(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """Return (batch, patches, the last width)."""
         for layer, norm in zip(self.layers, self.norms, strict=True):
-            # As an image with its channels last, which GroupNorm takes without a copy.
-            x = norm(functional.gelu(layer(x))[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, 0]
+            x = norm(functional.gelu(layer(x)).mT).mT.contiguous()
         return x
 
 
@@ -50,14 +47,17 @@ class FrequencyPath(nn.Module):
         self.embedding = Embedding(BAND, (width, width, width))
         self.layers = transformer(width, design.frequency_depth, design.heads, design.dropout)
         self.pooling = nn.Linear(design.bins // BAND // _POOLED * width, 2 * outputs // _POOLED)
-        self.block = max(1, _BLOCK // (design.bins // BAND * width))
 
     def forward(self, spectra: Tensor) -> Tensor:
         """Map (…, bins) to (…, outputs)."""
         frames = spectra.reshape(-1, spectra.shape[-1] // BAND, BAND)
-        blocks = frames.split(self.block) if frames.is_cpu and not self.training else [frames]
-        groups = [self.pooling(self.layers(self.embedding(b)).reshape(len(b), _POOLED, -1)) for b in blocks]
-        return functional.glu(torch.cat(groups)).mT.reshape(*spectra.shape[:-1], -1)
+        if frames.is_cpu and frames.dtype == torch.float32 and not self.training and not torch.is_grad_enabled():
+            from .kernels import pooled_bands
+
+            groups = pooled_bands(self, frames, _POOLED)
+        else:
+            groups = self.pooling(self.layers(self.embedding(frames)).reshape(len(frames), _POOLED, -1))
+        return functional.glu(groups).mT.reshape(*spectra.shape[:-1], -1)
 
 
 class Pass(NamedTuple):
@@ -83,6 +83,8 @@ class Tokenizer(nn.Module):
         each = width // 2 if design.paths == "both" else width
         self.frequency = None if design.paths == "time" else FrequencyPath(design, each)
         self.time = None if design.paths == "frequency" else Embedding(FRAME, (width, width, each))
+        if self.time is not None:
+            nn.init.constant_(self.time.get_parameter("norms.2.weight"), design.time_gain)
         self.fusion = transformer(width, design.fusion_depth, design.heads, design.dropout)
         self.quantiser = Quantiser(design.codes, width, design.decay, design.commitment)
         self.decoder = transformer(width, design.decoder_depth, design.heads, design.dropout)
@@ -103,13 +105,13 @@ class Tokenizer(nn.Module):
         """The tokens of one window."""
         return count_frames(round(self.design.seconds * SFREQ))
 
-    def spectra(self, scaled: Tensor, context: float = 0.0) -> Tensor:
-        """Return (batch, T, bins) for scaled windows. `context` is the share of the window's mean power in a frame."""
-        spectra = spectrogram(scaled, self.design.bins)
-        if context:
-            power = spectra.square()
-            spectra = power.lerp(power.mean(-2, keepdim=True), context).sqrt()
-        return spectra.log1p() if self.design.spectrum == "log" else spectra
+    def spectra(self, scaled: Tensor, *, target: bool = False) -> Tensor:
+        """Return (batch, T, bins) for scaled windows: the frequency path's input, or the decoder's `target`."""
+        design = self.design
+        spectra = spectrogram(scaled, design.bins)
+        if target and design.smoothing:
+            spectra = smooth(spectra, design.smoothing)
+        return spectra.log1p() if design.spectrum == "log" else spectra
 
     def encode(self, scaled: Tensor, masks: Tensor | None = None) -> Tensor:
         """Return z, of unit length, as (views, batch, T, width). `masks` hide cells from the frequency path alone."""
@@ -125,7 +127,7 @@ class Tokenizer(nn.Module):
         return functional.normalize(self.fusion(joined.flatten(0, 1)), dim=-1).view(joined.shape)
 
     def decode(self, codes: Tensor) -> Tensor:
-        """Map code vectors (batch, T, width) to what `spectra` gives."""
+        """Map code vectors (batch, T, width) to the target of `spectra`."""
         spectra: Tensor = self.readout(self.decoder(codes))
         return spectra
 
@@ -134,7 +136,7 @@ class Tokenizer(nn.Module):
         z = self.encode(scaled, masks)
         codes, tokens, loss = self.quantiser(z)
         decoded = self.decode(codes.flatten(0, 1)).unflatten(0, z.shape[:2])
-        return Pass(z, tokens, (decoded - self.spectra(scaled, self.design.context)).square().mean(-1), loss)
+        return Pass(z, tokens, (decoded - self.spectra(scaled, target=True)).square().mean(-1), loss)
 
     @torch.no_grad()
     def tokens(self, signals: Tensor) -> Tensor:
