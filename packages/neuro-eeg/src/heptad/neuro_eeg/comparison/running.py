@@ -1,0 +1,136 @@
+"""Running a benchmark's jobs through joblib, and keeping each as it ends. Only this process touches the disk."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from heptad.shared import InputError
+from heptad.shared.files import atomic_write, read_bytes
+
+from ..classical.decoder import ClassicalDecoder
+from . import fingerprints
+from .entrants import adaptable, is_random, prepared
+from .fitting import Answer, Described, Outcome, isolated, run_job
+from .protocols import ADAPTED, Design, Fit
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A fit of the decoder `name`, which is then trained further if `adapt`. `key` names its file."""
+
+    name: str
+    estimator: Any
+    fit: Fit
+    adapt: bool
+    seed: int
+    key: str
+
+
+def plan(design: Design, entrants: Mapping[str, Any], protocols: Sequence[int], seeds: range) -> list[Job]:
+    """Return the jobs that the protocols need: for n subjects and all six, 2n + 1 that hold 3n + 1 fits."""
+    data, task = fingerprints.of_design(design), "regression" if design.classes is None else "classification"
+    fits = {True: design.fits(protocols), False: design.fits(p for p in protocols if p not in ADAPTED)}
+    jobs = []
+    for name, given in entrants.items():
+        for seed in seeds if is_random(given) else range(1):
+            estimator = prepared(given, task, seed)
+            if type(estimator) is ClassicalDecoder:
+                _pipeline(name, estimator, design)
+            code = fingerprints.of_estimator(estimator)
+            for fit, adapt in fits[adaptable(estimator)].items():
+                jobs.append(Job(name, estimator, fit, adapt, seed, fingerprints.digest(data, code, tuple(fit), seed)))
+    return jobs
+
+
+def run_jobs(
+    design: Design,
+    planned: Sequence[Job],
+    folder: Path | None,
+    *,
+    jobs: int | None,
+    threads: int,
+    on_progress: Callable[[float, str], None] | None,
+) -> tuple[dict[Job, Outcome], int]:
+    """Return each job's outcome, and the number of fits that were found in `folder`."""
+    outcomes = {job: found for job in planned if folder and (found := _read(folder, job, design))}
+    reused, pending = sum(1 + job.adapt for job in outcomes), [job for job in planned if job not in outcomes]
+    shares: dict[str, float] = {}
+
+    def calls() -> Iterator[Any]:
+        bare = replace(design, trials=replace(design.trials, signals=design.trials.signals[:, :0]))
+        for number, job in enumerate(pending):
+            estimator = described.get(job.name, job.estimator)
+            yield delayed(_numbered)(
+                number,
+                estimator,
+                bare if job.name in described else design,
+                job.fit,
+                adapt=job.adapt,
+                seed=job.seed,
+                threads=threads,
+            )
+
+    described: dict[str, Described] = {}
+    for name, estimator in {job.name: job.estimator for job in pending}.items():
+        if type(estimator) is ClassicalDecoder:
+            start, pipeline = time.process_time(), _pipeline(name, estimator, design)
+            try:
+                with isolated(0, threads):
+                    described[name] = Described(pipeline, pipeline.features.describe(design.trials.signals))
+            except InputError as error:
+                outcomes |= {job: Outcome(error=str(error), bad_input=True) for job in pending if job.name == name}
+            shares[name] = (time.process_time() - start) / sum(job.name == name for job in pending)
+    pending = [job for job in pending if job not in outcomes]
+    # A batch of several jobs would be lost as a whole.
+    for number, outcome in Parallel(jobs, return_as="generator_unordered", batch_size=1)(calls()) if pending else ():
+        outcomes[job := pending[number]] = outcome
+        outcome.seconds += shares.get(job.name, 0)
+        if folder and outcome.answers:
+            _write(folder, job, outcome)
+        if on_progress:
+            on_progress(len(outcomes) / len(planned), f"{job.name} on {job.fit}")
+    return {job: outcomes[job] for job in planned}, reused
+
+
+def _numbered(number: int, *arguments: Any, **options: Any) -> tuple[int, Outcome]:
+    return number, run_job(*arguments, **options)
+
+
+def _pipeline(name: str, decoder: ClassicalDecoder, design: Design) -> Any:
+    try:
+        return decoder._pipeline(design.trials.sfreq, [] if design.classes is None else design.classes.tolist())
+    except InputError as error:
+        raise InputError(str(error) if str(error).startswith(name) else f"{name}: {error}") from None
+
+
+def _write(folder: Path, job: Job, outcome: Outcome) -> None:
+    record = {"seconds": outcome.seconds, "warnings": outcome.warnings, "graded": outcome.answers[0].graded}
+    arrays = {
+        "outputs": np.stack([answer.outputs for answer in outcome.answers]),
+        "chosen": np.stack([answer.chosen for answer in outcome.answers]),
+        "record": np.frombuffer(json.dumps(record).encode(), np.uint8),
+    }
+    with atomic_write(folder / f"{job.key}.safetensors") as stream:
+        stream.write(save({name: np.ascontiguousarray(array) for name, array in arrays.items()}))
+
+
+def _read(folder: Path, job: Job, design: Design) -> Outcome | None:
+    """A file that is missing, damaged or without the further training is as good as none."""
+    shape = len(design.truth), 1 if design.classes is None else len(design.classes)
+    try:
+        arrays = load(read_bytes(folder / f"{job.key}.safetensors", limit=1 << 32))
+        record = json.loads(arrays["record"].tobytes())
+        answers = [Answer(arrays["outputs"][i], arrays["chosen"][i], record["graded"]) for i in range(1 + job.adapt)]
+        outcome = Outcome(answers, record["seconds"], record["warnings"])
+    except (SafetensorError, LookupError, TypeError, ValueError):
+        return None
+    sound = all(a.outputs.shape == shape and np.isfinite(a.outputs).all() for a in answers)
+    return outcome if sound and all(np.isin(a.chosen, range(shape[1])).all() for a in answers) else None

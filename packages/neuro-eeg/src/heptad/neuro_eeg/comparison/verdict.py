@@ -1,0 +1,169 @@
+"""The findings of a benchmark in plain words, and the reasons to doubt them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from heptad.shared import InputError
+
+from ..decoder import Decoder
+from ..trials import TEST, TRAIN
+from .protocols import CROSSED, PROTOCOLS, Design, Fit, counted, listed
+from .result import TITLES, Comparison, Difference, Summary, better, shown
+from .statistics import subjects_needed
+
+# A signal is called weak where the best decoder covers less than this share of the way from chance to no error.
+WEAK = 0.3
+
+
+def verdict(result: Comparison) -> list[str]:
+    """Return a sentence on the strength of the signal if it is weak, and a paragraph for each protocol."""
+    lines, metric = [], result.metric
+    if scored := [summary for summary in result.summaries if summary.protocol != 6]:
+        best = max(scored, key=lambda summary: _headway(summary, metric))
+        if _headway(best, metric) < WEAK:
+            lines.append(
+                f"The signal is weak or absent: the best mean {TITLES[metric]} is {shown(best.mean, metric)} "
+                f"({best.decoder}, protocol {best.protocol}), and chance is {shown(best.chance, metric)}. "
+                "Do not rank decoders on these data."
+            )
+    for protocol in result.protocols:
+        if summaries := [summary for summary in result.summaries if summary.protocol == protocol]:
+            best = max(summaries, key=lambda summary: better(metric, protocol) * summary.mean)
+            sentences = [_leader(result, best, summaries), *_rivals(result, best), *_chance(result, protocol)]
+            lines.append(f"{PROTOCOLS[protocol][0]} ({protocol}): {' '.join(sentences)}")
+    return lines
+
+
+def doubts_of_tests(result: Comparison) -> list[str]:
+    """Say where no test could have found anything, and where subjects are not independent."""
+    warnings, alpha = [], result.settings["alpha"]
+    tested = {test.protocol for test in result.against_chance}
+    if alone := [p for p in result.protocols if p not in tested and any(s.protocol == p for s in result.summaries)]:
+        warnings.append(
+            f"The study is too small for any test under {counted('protocol', alone)}: the unit is the subject, and "
+            f"there is one. A test needs at least {subjects_needed(1, alpha)}."
+        )
+    for tests, what in ((result.differences, "a difference"), (result.against_chance, "a decoder better than chance")):
+        small: dict[tuple[int, int], list[int]] = {}
+        for protocol in sorted({test.protocol for test in tests}):
+            largest = max((t.subjects, t.family) for t in tests if t.protocol == protocol)
+            if largest[0] < subjects_needed(largest[1], alpha):
+                small.setdefault(largest, []).append(protocol)
+        for (subjects, family), protocols in small.items():
+            warnings.append(
+                f"The study is too small to find {what} under {counted('protocol', protocols)}: with {subjects} "
+                f"subjects and {family} comparison{'s' * (family > 1)}, the smallest possible corrected p is "
+                f"{min(1, family * 2.0 ** (1 - subjects)):.3g}. Reaching {alpha:g} takes "
+                f"{subjects_needed(family, alpha)} subjects."
+            )
+    if crossed := sorted(tested & set(CROSSED)):
+        warnings.append(
+            f"Under {counted('protocol', crossed)}, the scores of different subjects are not independent, since they "
+            "share their test subjects. A finding there must hold both by the subject that was trained on and by the "
+            "subject that was scored."
+        )
+    return warnings
+
+
+def doubts_of_design(design: Design, entrants: Mapping[str, Any], applicable: Mapping[str, Sequence[int]]) -> list[str]:
+    """Say what in the data or in a decoder's past may flatter or lower a score."""
+    warnings, trials = [], design.trials
+    protocols = sorted(set().union(*applicable.values()))
+    for name, estimator in entrants.items():
+        spoilt = [protocol for protocol in applicable[name] if protocol >= 4]
+        if spoilt and (seen := _seen(estimator, design)):
+            warnings.append(
+                f"{name} was pre-trained on {counted('subject', seen)} of {trials.name}, so under "
+                f"{counted('protocol', spoilt)} they are not new to it, and its scores may be too good."
+            )
+    if design.between_subjects or design.indivisible:
+        return warnings
+    if dropped := [
+        name for name in design.trained if {2, 3} & set(protocols) and not design.learnable(Fit("only", name))
+    ]:
+        warnings.append(
+            f"No model is fitted on {counted('subject', dropped)} alone, whose training trials have one label."
+        )
+    for part, subjects, word in ((TRAIN, design.trained, "training"), (TEST, list(design.tested), "test")):
+        kinds = {s: len(np.unique(design.targets[design.rows(Fit("only", s), part)])) for s in subjects}
+        if design.classes is not None and (short := [s for s in subjects if kinds[s] < len(design.classes)]):
+            warnings.append(f"The {word} trials of {counted('subject', short)} lack a class.")
+    if (own := [protocol for protocol in protocols if protocol in (1, 2, 5)]) and _recordings_give_labels(design):
+        warnings.append(
+            f"Recordings that hold a single label give both training and test trials, so under "
+            f"{counted('protocol', own)} a decoder can score by recognising the recording. Trust protocol 4."
+        )
+    return warnings
+
+
+def _seen(estimator: Any, design: Design) -> list[str]:
+    try:
+        seen = estimator.pretrained_on() if isinstance(estimator, Decoder) else {}
+    except InputError:
+        return []  # its fits fail for the same reason, and say so
+    return [subject for subject in design.tested if subject in seen.get(design.trials.name, ())]
+
+
+def _recordings_give_labels(design: Design) -> bool:
+    trials = design.trials
+    recordings = np.unique(
+        np.stack([trials.subjects, trials.files, trials.sessions, trials.runs], 1), axis=0, return_inverse=True
+    )[1].reshape(-1)
+    divided = np.intersect1d(recordings[trials.split == TRAIN], recordings[trials.split == TEST])
+    return bool(len(divided)) and all(np.ptp(design.targets[recordings == number]) == 0 for number in divided)
+
+
+def _headway(summary: Summary, metric: str) -> float:
+    """Return 0 at chance and 1 for no error. Variance that is explained is put on the scale of a correlation."""
+    if metric in ("mse", "r2"):
+        explained = summary.mean if metric == "r2" else 1 - summary.mean / summary.chance if summary.chance else 0.0
+        return float(np.sign(explained) * np.sqrt(abs(explained)))
+    return (summary.mean - summary.chance) / (1 - summary.chance) if summary.chance < 1 else 0.0
+
+
+def _leader(result: Comparison, best: Summary, summaries: Sequence[Summary]) -> str:
+    what = ("drop in " if result.metric != "mse" else "rise in ") * (best.protocol == 6) + TITLES[result.metric]
+    value = shown(best.mean, result.metric)
+    if len(summaries) == 1:
+        return f"{best.decoder} has a mean {what} of {value}."
+    level = [s.decoder for s in summaries if abs(s.mean - best.mean) <= 1e-12 * abs(best.mean)]
+    most = "highest" if better(result.metric, best.protocol) > 0 else "lowest"
+    return f"{listed(level)} {'share' if len(level) > 1 else 'has'} the {most} mean {what}, {value}."
+
+
+def _rivals(result: Comparison, best: Summary) -> list[str]:
+    tests = [test for test in result.differences if test.protocol == best.protocol]
+    if not tests:
+        return []
+    if not any(test.significant for test in tests):
+        if all(test.subjects < subjects_needed(test.family, result.settings["alpha"]) for test in tests):
+            return ["There are too few subjects to tell the decoders apart."]
+        return ["No decoder is shown to be better than another."]
+    wins: dict[str, list[Difference]] = {}
+    for test in sorted(tests, key=lambda test: test.first != best.decoder):
+        if test.significant:
+            wins.setdefault(test.first, []).append(test)
+    sentences = [
+        f"{name} beats {listed([f'{t.second} (by {shown(abs(t.mean), result.metric)}, p = {t.p:.2g})' for t in won])}."
+        for name, won in wins.items()
+    ]
+    if near := [test.second for test in tests if test.first == best.decoder and not test.significant]:
+        sentences.append(f"The lead of {best.decoder} over {listed(near)} could be luck.")
+    return sentences
+
+
+def _chance(result: Comparison, protocol: int) -> list[str]:
+    tests = [test for test in result.against_chance if test.protocol == protocol]
+    if not tests:
+        return ["One subject allows no test."]
+    if protocol == 6:
+        losing = [test.first for test in tests if test.significant and test.mean > 0]
+        return [f"The loss is shown for {listed(losing)}." if losing else "No loss is shown."]
+    unproven = [t.first for t in tests if not (t.significant and better(result.metric, protocol) * t.mean > 0)]
+    if len(tests) == 1:
+        return [f"It is {'not shown to be ' * len(unproven)}better than chance."]
+    if len(unproven) in (0, len(tests)):
+        return ["None is shown to be better than chance." if unproven else "All are better than chance."]
+    return [f"{listed(unproven)} {'are' if len(unproven) > 1 else 'is'} not shown to be better than chance."]
