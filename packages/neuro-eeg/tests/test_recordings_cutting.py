@@ -46,7 +46,10 @@ def test_spellings_of_one_electrode_share_a_key(key, spellings):
 
 @given(
     st.lists(
-        st.lists(st.sampled_from([*"EEG T3 t7 Fp1 A1 REF - . #2 ß".split(), " "]), max_size=5).map("".join), max_size=6
+        st.lists(st.sampled_from([*["EEG", "T3", "t7", "Fp1", "A1", "REF", "-", ".", "#2", "ß"], " "]), max_size=5).map(
+            "".join
+        ),
+        max_size=6,
     )
 )
 def test_keys_are_their_own_keys_and_distinct_within_a_file(spellings):
@@ -62,7 +65,9 @@ def test_t3_and_t7_in_one_file_are_told_apart_in_any_order():
 def test_other_signals_are_known_by_name_and_electrodes_are_not():
     others = "ECG|EEG EKG1-REF|HEOG|EOG-left|EMGright|Right AUX|Status|Acc_X|EXG3|Resp oro-nasal|SpO2|-|STI 014"
     assert all(map(why_not_eeg, others.split("|")))
-    assert not any(map(why_not_eeg, "Fp1|M1|A2|17|E12|EEG 001|EXG Channel 0|Fpz-Cz|LAH3|ch1|CB1".split("|")))
+    assert not any(
+        map(why_not_eeg, ["Fp1", "M1", "A2", "17", "E12", "EEG 001", "EXG Channel 0", "Fpz-Cz", "LAH3", "ch1", "CB1"])
+    )
 
 
 def test_a_window_counts_samples_from_its_event():
@@ -123,9 +128,11 @@ def test_memory_does_not_grow_with_a_recordings_length(tmp_path, monkeypatch):
     monkeypatch.setattr(recording, "PIECE", 1 << 15)
     peaks = []
     for repeats in (1, 6, 60):
-        make([], np.tile(SIGNAL[:3], repeats)).export(tmp_path / "a.edf", overwrite=True, verbose="error")
+        make([], np.tile(SIGNAL[:3], repeats)).save(
+            tmp_path / "a.fif", buffer_size_sec=20, overwrite=True, verbose="error"
+        )
         tracemalloc.start()
-        assert sum(map(len, iter_trials(tmp_path / "a.edf", Preparation(length=4, band=(4, 30))))) == 15 * repeats
+        assert sum(map(len, iter_trials(tmp_path / "a.fif", Preparation(length=4, band=(4, 30))))) == 15 * repeats
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.3 * peaks[1]
@@ -222,6 +229,12 @@ def test_a_table_labels_whole_files_as_the_data_or_beside_a_folder(study):
     assert (
         len(read_trials(study / "t.csv", replace(trials.preparation, events=("a",), window=(0, 1), length=None))) == 12
     )
+
+
+def test_a_tables_labels_and_subjects_are_the_same_in_any_case(study):
+    (study / "t.csv").write_text("file,subject,label\ndata/x_raw.fif,S1,Rest\ndata/y_raw.fif,s1,rest\n")
+    trials = read(study / "t.csv", length=30)
+    assert (set(trials.subjects), set(trials.labels)) == ({"S1"}, {"Rest"})
 
 
 def test_a_table_with_onsets_stands_in_for_the_events(study):

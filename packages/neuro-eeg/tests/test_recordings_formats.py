@@ -96,7 +96,8 @@ def test_annotations_of_a_cropped_raw_keep_their_place(raw):
 
 @pytest.mark.parametrize("name", ["a-epo.fif", "a.fif", "a.set"])
 def test_files_of_epochs_are_cropped_from_their_own_start(raw, tmp_path, name):
-    write(mne.Epochs(raw, tmin=-0.5, tmax=1.5, baseline=None, preload=True), tmp_path / name)
+    epochs = mne.Epochs(raw, tmin=-0.5, tmax=1.5, baseline=None, preload=True).set_annotations(None)
+    write(epochs, tmp_path / name)
     trials = read_trials(tmp_path / name, SECOND)
     np.testing.assert_allclose(trials.signals, TRIALS, atol=1e-3)
     assert trials.labels.tolist() == LABELS
@@ -203,6 +204,8 @@ LAYOUTS = {
     "volts": {"data": TRIALS * 1e-6, "labels": Y, "channels": NAMES, **CLASSES},
     "time first": {"eeg": TRIALS.T, "Y": Y[:, None] + 1, "chan_names": NAMES, **CLASSES},
     "time in the middle": {"odd": TRIALS.transpose(0, 2, 1), "target": np.eye(2)[Y], **CLASSES},
+    "signs": {"X": TRIALS, "y": 2 * Y - 1, **CLASSES},
+    "codes": {"X": TRIALS, "y": Y + 769, **CLASSES},
     "for a convolution": {"X": TRIALS[:, None] / 4, "scale": 4, "y": LABELS},
     "parts": {"X_train": TRIALS[:4], "y_train": LABELS[:4], "X_test": TRIALS[4:], "y_test": LABELS[4:]},
     "continuous": {"signal": SIGNAL[:3].T, "onsets": np.array(ONSETS, float), "y": LABELS},
@@ -289,3 +292,39 @@ def test_inspect_reports_and_draws_and_never_writes_over_an_input(run, raw, tmp_
     assert "ECG (its type is ecg)" in run("inspect", tmp_path / "a_raw.fif")
     (tmp_path / "link.png").symlink_to(tmp_path / "a_raw.fif")
     assert "also an input" in run("inspect", tmp_path / "a_raw.fif", "--plot", tmp_path / "link.png", status=2)
+
+
+def test_a_folder_gives_its_recordings_with_their_hypnograms_and_passes_over_results(tmp_path):
+    edf(tmp_path / "SC4001E0-PSG.edf", [("EEG Fpz-Cz", SIGNAL[0], "uV")])
+    stages = [
+        edfio.EdfAnnotation(0, 8, "W"),
+        edfio.EdfAnnotation(8, 8, "N1"),
+        edfio.EdfAnnotation(16, 900, "Sleep stage ?"),
+    ]
+    edfio.Edf([], annotations=stages).write(tmp_path / "SC4001EC-Hypnogram.edf")
+    np.savez(tmp_path / "embeddings.npz", X=SIGNAL)
+    trials = read_trials(tmp_path, Preparation(length=4))
+    assert (trials.channels, trials.labels.tolist()) == (("Fpz-Cz",), ["W", "W", "N1", "N1"])
+    assert "Not taken for recordings: embeddings.npz." in trials.notes
+
+
+def test_epochs_that_were_given_no_channel_types_are_eeg():
+    epochs = mne.EpochsArray(TRIALS * 1e-6, mne.create_info(NAMES, 100), verbose="error")
+    np.testing.assert_allclose(from_epochs(epochs).signals, TRIALS, atol=1e-4)
+
+
+def test_an_eeglab_epoch_is_labelled_by_the_event_at_its_time_zero(raw, tmp_path):
+    write(mne.Epochs(raw, tmin=-0.5, tmax=1.49, baseline=None, preload=True).set_annotations(None), tmp_path / "a.set")
+    values = scipy.io.loadmat(tmp_path / "a.set")
+    events = [(kind, 200.0 * i + at, i + 1) for i, label in enumerate(LABELS) for kind, at in ((label, 51), ("rt", 90))]
+    values["event"] = np.array(events, [(field, object) for field in ("type", "latency", "epoch")])
+    epochs = [
+        tuple(np.array(cell, object) for cell in ([2 * i + 1, 2 * i + 2], [label, "rt"], [0, 390]))
+        for i, label in enumerate(LABELS)
+    ]
+    values["epoch"] = np.array(epochs, [(field, object) for field in ("event", "eventtype", "eventlatency")])
+    scipy.io.savemat(
+        tmp_path / "a.set", {name: value for name, value in values.items() if name[0] != "_"}, appendmat=False
+    )
+    assert set(mne.read_epochs_eeglab(tmp_path / "a.set").event_id) == {"left/rt", "right/rt"}
+    assert read_trials(tmp_path / "a.set").labels.tolist() == LABELS

@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import re
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -10,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from heptad.neuro_eeg.preparation import Preparation, Reading
-from heptad.neuro_eeg.recordings import headsets, open_recording, read_trials
+from heptad.neuro_eeg.recordings import headsets, open_recording, read_trials, text_rows
 from heptad.neuro_eeg.recordings.clocks import nominal_rate, read_clock
 from heptad.shared import InputError
 
@@ -43,6 +44,8 @@ LAYOUTS = {
     + rows("{t:.6f},{n},{a},{b},500,,{m},4,"),
     "milliseconds": "Time (ms)\tC3 (uV)\tC4 (uV)\tTrigger\n" + rows("{ms:.2f}\t{a}\t{b}\t{m}"),
     "spaces": "# a comment\n# time C3 C4 event\n" + rows("  {ms:.0f}   {a}  {b} {m}"),
+    "numbered": "time,1,2,marker\n" + rows("{t},{a},{b},{m}"),
+    "two decimal marks": "time;C3;C4;marker\n" + re.sub(r"(;-?\d+)\.", r"\1,", rows("{t};{a};{b};{m}")),
     "pandas": ",time,C3,C4,marker\n" + rows("{i},{t},{a},{b},{m}.0"),
     "semicolons": "A title;;\n\n" + MUSE.replace(",", ";").replace(".", ",").replace("\n", ";\r\n"),
     "repeated header": MUSE.replace("\n1700000002.000", "\n\ntimestamps,TP9,AF7,Right AUX,Marker0\n1700000002.000"),
@@ -51,7 +54,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_layout_gives_the_signal_the_rate_and_the_markers(tmp_path, monkeypatch, layout):
-    monkeypatch.setattr(headsets, "CELLS_AT_ONCE", 2000)
+    monkeypatch.setattr(text_rows, "CELLS_AT_ONCE", 2000)
     (tmp_path / "a.csv").write_text(LAYOUTS[layout])
     recording = open_recording(tmp_path / "a.csv")
     np.testing.assert_allclose(recording.read(), SIGNAL.T, atol=1e-4)
@@ -87,7 +90,9 @@ def test_columns_of_label_and_subject_give_classes_and_recordings(tmp_path):
     np.testing.assert_allclose(trials.signals[3], SIGNAL[768:].T, atol=1e-4)
 
 
-def test_a_trial_over_lost_rows_or_an_empty_cell_is_dropped(tmp_path):
+@pytest.mark.parametrize("block", [160, 5000])
+def test_a_trial_over_lost_rows_or_an_empty_cell_is_dropped(tmp_path, monkeypatch, block):
+    monkeypatch.setattr(headsets, "CLOCK_AT_ONCE", block)
     lines = MUSE.splitlines()
     lines[750] = lines[750].replace(str(SIGNAL[749, 0]), "")
     (tmp_path / "a.csv").write_text("\n".join(lines[:150] + lines[250:]))

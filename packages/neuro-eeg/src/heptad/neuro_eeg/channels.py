@@ -104,6 +104,8 @@ class Montage:
                 names[place] += f" #{number}"
                 keys.append(channel_key(names[place]))
         kinds = kinds or ["eeg"] * len(names)
+        if set(kinds) <= {"misc", "stim"}:  # `mne.create_info` was given no types
+            kinds = ["eeg" if kind == "misc" else kind for kind in kinds]
         reasons = [
             why_not_eeg(spelling, kind) or ("the file marks it as bad" if place in bad else None)
             for place, (spelling, kind) in enumerate(zip(spellings, kinds, strict=True))

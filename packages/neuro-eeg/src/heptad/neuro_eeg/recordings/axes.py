@@ -37,7 +37,7 @@ def trial_order(
         return orders[0], True
     likely = [order for order in orders if channels or shape[order[1]] <= min(MOST_UNNAMED, shape[order[2]] / 2)]
     # MNE and scikit-learn have settled the order in Python. MATLAB's toolboxes each have their own.
-    if not matlab and (0, 1, 2) in likely:
+    if not matlab and (0, 1, 2) in orders and ((0, 1, 2) in likely or (trials and not likely)):
         return (0, 1, 2), False
     if len(likely) == 1 and trials:
         return likely[0], False

@@ -1,6 +1,7 @@
 """The rate and the gaps that a column of timestamps gives, through jitter, rounding and packets."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -42,13 +43,27 @@ def read_clock(times: NDArray[np.float64]) -> tuple[float, NDArray[np.intp], NDA
     return _slope(times, places) or rough, places, excess[places - 1]
 
 
+def follow_clock(blocks: Iterable[NDArray[np.float64]]) -> tuple[float, NDArray[np.intp], NDArray[np.float64]]:
+    """Do as `read_clock` for times that come in blocks, of which each repeats the last time of the one before."""
+    steps, jumps, sizes, offset = [], [np.zeros(0, np.intp)], [np.zeros(0)], 0
+    for times in blocks:
+        if (known := np.flatnonzero(np.isfinite(times))).size > 1:
+            step, places, excess = read_clock(np.interp(np.arange(len(times)), known, times[known]))
+            steps += [step] * (step > 0)
+            jumps.append(places + offset)
+            sizes.append(excess)
+        offset += len(times) - 1
+    return float(np.median(steps or [0])), np.concatenate(jumps), np.concatenate(sizes)
+
+
 def _slope(times: NDArray[np.float64], jumps: NDArray[np.intp]) -> float:
     """Return the least-squares step that the stretches between the jumps share."""
     covariance = variance = 0.0
     for stretch in np.split(times, jumps):
         centred = np.arange(len(stretch)) - (len(stretch) - 1) / 2
-        covariance, variance = covariance + centred @ (stretch - stretch[0]), variance + centred @ centred
-    return float(max(0.0, covariance / variance)) if variance else 0.0
+        covariance += float(centred @ (stretch - stretch[0]))
+        variance += float(centred @ centred)
+    return max(0.0, covariance / variance) if variance else 0.0
 
 
 def seconds_per_tick(heading: str, first: Any, step: float) -> float | None:

@@ -67,7 +67,7 @@ def sort_columns(header: Header) -> Columns:
     clocks = [place for form in (*_TIME, _DATE) for place, key in enumerate(keys) if re.fullmatch(form, key)]
     clocks = list(dict.fromkeys(clocks))
     roles: dict[str, list[int]] = {role: [] for role in _ROLES}
-    signals, others = [], dict.fromkeys(clocks[1:], "it is a second clock")
+    signals, others = list[int](), dict.fromkeys(clocks[1:], "it is a second clock")
     for place, key in enumerate(keys):
         role = next((role for role, form in _ROLES.items() if re.fullmatch(form, key)), None)
         if role == "label" and key == "y" and "x" in keys:

@@ -151,7 +151,7 @@ def _sound(
         calm = np.ptp(signals[:, : len(picks.judged)], axis=-1).max(1) <= preparation.reject
         dropped[f"whose range exceeds {preparation.reject:g} µV"] += int((good & ~calm).sum())
         good &= calm
-    return chosen[good], signals[np.ix_(good, picks.rows(picks.shown))]
+    return chosen[good], signals[np.ix_(good, np.array(picks.rows(picks.shown)))]
 
 
 def _whose(part: Opened, plan: Plan, chosen: NDArray[np.int64], preparation: Preparation) -> dict[str, Any]:
@@ -183,7 +183,7 @@ def _rows(part: Precut, plan: Plan, picks: Picks, preparation: Preparation, whol
     step = max(1, len(distinct) if whole else layer.PIECE // (len(picks.read) * signals.shape[-1]))
     for first in range(0, len(distinct), step):
         rows = distinct[first : first + step]
-        block = signals[np.ix_(rows, picks.read)]
+        block = signals[np.ix_(rows, np.array(picks.read))]
         if preparation.band or preparation.notch:
             with np.errstate(all="ignore"):
                 block = filtered(block.astype(np.float64), part.sfreq, preparation)

@@ -136,7 +136,7 @@ def _around_gaps(recording: Recording, header: Header, file: Path, records: int)
         record = max(0, int(np.searchsorted(starts, time, side="right")) - 1)
         return float(record * header.seconds + min(time - starts[record], header.seconds))
 
-    rows = [(gap * header.seconds, 0.0, "BAD_gap") for gap in gaps]
+    rows = [(float(gap * header.seconds), 0.0, "BAD_gap") for gap in gaps]
     for at, lasts, text in marks:
         within = at - starts[max(0, int(np.searchsorted(starts, at, side="right")) - 1)] < header.seconds
         if (kept := on_samples(at + lasts) - on_samples(at)) > 0 or within:

@@ -47,10 +47,7 @@ def open_epochs(epochs: Any, file: str, reading: Reading, *, eeglab: bool = Fals
     bad = [epochs.ch_names.index(name) for name in epochs.info["bads"]]
     montage = Montage.of(renamed(where, epochs.ch_names, reading), epochs.get_channel_types(), bad)
 
-    # For an EEGLAB epoch, MNE joins the names of all its events, which may repeat.
-    names = {
-        code: "/".join(dict.fromkeys(name.split("/"))) if eeglab else name for name, code in epochs.event_id.items()
-    }
+    names = {code: name for name, code in epochs.event_id.items()}
     known: dict[str, Any] = {"labels": [names.get(code, code) for code in epochs.events[:, 2].tolist()], "files": file}
     # Events count samples at the recording's rate. `EpochsArray` just numbers them, which says nothing of time.
     samples = epochs.events[:, 0]

@@ -1,5 +1,6 @@
 """Which reader a file belongs to, and which other files belong to it."""
 
+import glob
 import re
 from collections.abc import Iterator
 from itertools import count, takewhile
@@ -61,20 +62,24 @@ def is_file_table(path: Path) -> bool:
 
 
 def role(path: Path) -> str:
-    """Say what a file in a folder is: a recording, a table of files, a companion of no interest, or unknown."""
-    from .text_header import holds_signals
+    """Say what a file in a folder is: recording, numbers that may be one, table of files, companion, or unknown."""
+    from .text_header import holds_signals, names_eeg
 
     kind, name = suffix(path), uncompressed_name(path).name.lower()
     if kind == ".fif" and (other := _OTHER_FIF.search(name)):
         # FIF continues a large file in NAME-1.fif.
         return "companion" if other[1] or beside(path, [".fif"], stem(path).rpartition("-")[0]) else "recording"
-    if kind in _RECORDINGS or kind in _FOLDERS or kind in ARRAYS:
-        # An unpacked copy beside its archive is the same recording.
-        return "companion" if uncompressed_name(path) != path and uncompressed_name(path).exists() else "recording"
+    # An archive beside its unpacked copy is the same recording.
+    if name.endswith("-hypnogram.edf") or (uncompressed_name(path) != path and uncompressed_name(path).exists()):
+        return "companion"
+    if kind in (*_RECORDINGS, *_FOLDERS, *ARRAYS):
+        return "numbers" if kind in ARRAYS else "recording"
     if kind == ".eeg" and beside(path, [".pnt", ".21e"]):
         return "recording"
     if kind in TEXT and not re.search(r"(^|_)(events|channels|electrodes|scans|sessions|participants)\.tsv$", name):
-        return "table" if is_file_table(path) else "recording" if holds_signals(path) else "unknown"
+        if is_file_table(path):
+            return "table"
+        return "unknown" if not holds_signals(path) else "recording" if names_eeg(path) else "numbers"
     return "companion" if kind in _COMPANIONS or kind in _DOCUMENTS or kind in TEXT else "unknown"
 
 
@@ -92,8 +97,14 @@ def header_of(path: Path) -> Path:
 
 
 def events_files(path: Path) -> list[Path]:
-    """Return the files of events beside a FIF file, the likeliest first."""
+    """Return the files of events beside a FIF file, the likeliest first, or the hypnogram of a NAME-PSG.edf."""
     whole = stem(path)
+    if suffix(path) == ".edf" and whole.endswith("-PSG"):
+        # In Sleep-EDF, the last letter of a hypnogram's name is its scorer's.
+        scored = sorted(path.parent.glob(f"{glob.escape(whole[:-5])}?-Hypnogram.edf")) if len(whole) == 12 else []
+        return beside(path, [".edf"], f"{whole[:-4]}-Hypnogram") or scored
+    if suffix(path) != ".fif":
+        return []
     bare = re.sub(r"[-_](raw|eeg|meg)$", "", whole, flags=re.IGNORECASE)
     endings = ["-eve.fif", "_eve.fif", ".eve", "-eve.txt", "_eve.txt"]
     return [file for base in dict.fromkeys((whole, bare)) for file in beside(path, endings, base)]
@@ -112,8 +123,8 @@ def files_of(source: Any) -> list[Path]:
         files += beside(header, _COMPANIONS)
     if suffix(header) in (".vhdr", ".ahdr"):
         files += [file for name in named_in_header(header).values() if (file := header.parent / name).is_file()]
+    files += events_files(header)
     if suffix(header) == ".fif":
-        files += events_files(header)
         continued = (beside(header, [f"-{number}.fif"]) for number in count(1))
         files += [found[0] for found in takewhile(bool, continued)]
     return list(dict.fromkeys(files + (bids.sidecars(header) if bids.is_member(header) else [])))

@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 from heptad.shared import InputError
 
 from ..channels import Montage
-from ..preparation import Reading, microvolts_in
+from ..preparation import Reading
 from ..trials import TEST, TRAIN, VALIDATION, Trials
 from .arrays import Variables, as_array, load, plain_key
 from .axes import channel_axis, spelt, stated_order, trial_order
 from .events import Events, from_codes, from_runs
 from .formats import suffix
-from .raws import MOST_CHANNELS, check_rate, from_array, unit_name
+from .raws import MOST_CHANNELS, from_array, unit_name
 from .recording import Opened, Origin, Precut, Recording
+from .stated import named_labels, one_each, stated_rate, stated_scale, stated_unit
 from .table import split_codes
 from .units import guess_gain, size_notes, typical_deviation
 from .wording import as_text, listed
@@ -68,9 +69,7 @@ def _joined_parts(values: dict[str, Any], file: str) -> dict[str, Any]:
     except (IndexError, ValueError):
         shapes = listed(f"{part} {array.shape}" for part, array in signals.items())
         raise InputError(f"{file}: the parts {shapes} do not fit each other or their labels") from None
-    y = np.concatenate(
-        [as_text(_one_each(labels[part])) if part in labels else [""] * counts[part] for part in signals]
-    )
+    y = np.concatenate([as_text(one_each(labels[part])) if part in labels else [""] * counts[part] for part in signals])
     return values | {"X": joined, "y": y, "split": np.repeat([_PARTS[part] for part in counts], list(counts.values()))}
 
 
@@ -94,57 +93,6 @@ def _signals(variables: Variables) -> tuple[NDArray[Any], str]:
     return numeric[name], f"{variables.file}: {name}"
 
 
-def _rate(variables: Variables, reading: Reading, row: int | None = None) -> float:
-    stated = variables.get("sfreq", "iuf")
-    if stated is None and not reading.sfreq:
-        raise InputError(f"{variables.file}: does not state its rate; pass --sfreq in Hz, or save it as sfreq")
-    rates = np.array([reading.sfreq]) if stated is None else stated.astype(np.float64).ravel()
-    if len(np.unique(rates)) > 1 and (row is None or row >= len(rates)):
-        raise InputError(f"{variables.file}: {variables.name_of('sfreq')} holds several rates, and one is needed")
-    check_rate(variables.file, rate := float(rates[min(row or 0, len(rates) - 1)]), reading)
-    return rate
-
-
-def _unit(variables: Variables, reading: Reading) -> str | None:
-    stated = set(variables.texts("unit") or ())
-    return reading.unit or next((unit for unit in stated if len(stated) == 1 and microvolts_in(unit)), None)
-
-
-def _scale(variables: Variables, channels: int) -> NDArray[np.float64]:
-    stated = variables.get("scale", "iuf")
-    scale = np.ones(1) if stated is None else stated.astype(np.float64).ravel()
-    if len(scale) not in (1, channels) or not np.isfinite(scale).all() or not scale.all():
-        raise InputError(f"{variables.file}: scale must be one factor, or one for each of the {channels} channels")
-    return np.broadcast_to(scale, channels)
-
-
-def _one_each(labels: NDArray[Any]) -> NDArray[Any]:
-    """Return labels without axes of one, and with one-hot rows as the number of their class."""
-    labels = np.atleast_1d(labels.squeeze())
-    if labels.ndim == 2 and labels.dtype.kind in "biuf" and np.isin(labels, (0, 1)).all():
-        for axis in (1, 0):
-            if labels.shape[axis] < labels.shape[1 - axis] and (labels.sum(axis) == 1).all():
-                return np.asarray(labels.argmax(axis))
-    return labels
-
-
-def _named(variables: Variables, codes: NDArray[Any]) -> NDArray[np.str_]:
-    """Return labels as text. `classes` names codes that count from 0, or from 1 as in MATLAB; -1 is then no label."""
-    classes, texts = variables.texts("classes"), as_text(codes)
-    distinct = set(texts.ravel().tolist()) - {""}
-    if not classes or not all(re.fullmatch(r"-1|[0-9]{1,9}", text) for text in distinct) or distinct <= set(classes):
-        return texts
-    numbers = {int(text) for text in distinct} - {-1}
-    from_one = 0 not in numbers and (len(classes) in numbers or ".mat" in variables.file.lower())
-    if max(numbers, default=0) - from_one >= len(classes):
-        raise InputError(
-            f"{variables.file}: the labels are {listed(sorted(numbers))}, "
-            f"and {variables.name_of('classes')} names {len(classes)} classes, counted from 0 or 1"
-        )
-    names = {str(number + from_one): name for number, name in enumerate(classes)}
-    return np.array([names.get(text, "") for text in texts.ravel().tolist()], np.str_).reshape(texts.shape)
-
-
 def _open(variables: Variables, reading: Reading, matlab: bool) -> Opened:
     signals, what = _signals(variables)
     names = variables.texts("channels")
@@ -153,8 +101,9 @@ def _open(variables: Variables, reading: Reading, matlab: bool) -> Opened:
         names, variables.used[variables.name_of("labels")] = found, "channels"
     names = list(reading.names or names or ()) or None
     stated = variables.get("labels")
-    labels = None if stated is None else _one_each(stated)
-    count, channels, notes = None if labels is None else len(labels), len(names) if names else None, ()
+    labels = None if stated is None else one_each(stated)
+    count, channels = None if labels is None else len(labels), len(names) if names else None
+    notes: tuple[str, ...] = ()
     if signals.ndim == 4 and 1 in signals.shape[1:] and (labels is None or labels.ndim == 1) and not reading.axes:
         # Convolutional networks take trials with one more axis.
         signals = signals.squeeze(signals.shape.index(1, 1))
@@ -166,7 +115,7 @@ def _open(variables: Variables, reading: Reading, matlab: bool) -> Opened:
         signals = np.expand_dims(signals, -2) if order[1] is None else signals
     elif signals.ndim == 3:
         found_order, sure = trial_order(signals.shape, count, channels, what, matlab=matlab)
-        if not sure and (found_order != (0, 1, 2) or not count):
+        if not sure and (found_order != (0, 1, 2) or not count or 2 * signals.shape[1] > signals.shape[2]):
             notes = (f"{what} was read as --axes {spelt(found_order)}.",)
         signals = signals.transpose(found_order)
     elif signals.ndim == 2 and labels is not None and channels in (None, 1) and _label_rows(variables, signals, labels):
@@ -187,14 +136,15 @@ def _label_rows(variables: Variables, signals: NDArray[Any], labels: NDArray[Any
     """Whether two axes are trials of one channel, and not channels with a label for each sample or event."""
     if labels.ndim != 1 or len(labels) not in signals.shape or len(labels) == 1 or any(variables.candidates("onsets")):
         return False
-    return len(labels) == min(signals.shape) or (min(signals.shape) > 64 and np.mean(labels[1:] != labels[:-1]) > 0.1)
+    restless = min(signals.shape) > 64 and np.mean(labels[1:] != labels[:-1]) > 0.1
+    return bool(len(labels) == min(signals.shape) or restless)
 
 
 def _precut(
     variables: Variables, signals: NDArray[Any], names: list[str], labels: NDArray[Any] | None, reading: Reading
 ) -> Precut:
     """Describe (trials, channels, samples), or (subjects, classes or trials, channels, samples)."""
-    lead, file, sfreq = signals.shape[:-2], variables.file, _rate(variables, reading)
+    lead, file, sfreq = signals.shape[:-2], variables.file, stated_rate(variables, reading)
 
     def spread(values: NDArray[Any], purpose: str, axis: int = 0) -> NDArray[Any]:
         values = values.squeeze()
@@ -214,16 +164,16 @@ def _precut(
         if labels is None and len(classes := variables.texts("classes") or ()) == lead[1]:
             known["labels"] = known["runs"] = np.tile(classes, lead[0])
     if labels is not None:
-        known["labels"] = spread(_named(variables, labels), "labels", 1)
+        known["labels"] = spread(named_labels(variables, labels), "labels", 1)
     for purpose in ("subjects", "sessions", "runs", "split"):
         if (values := variables.get(purpose)) is not None:
             texts = spread(as_text(values), purpose)
             known[purpose] = split_codes(texts, file) if purpose == "split" else texts
-    montage, scale = Montage.of(names), _scale(variables, len(names))
+    montage, scale = Montage.of(names), stated_scale(variables, len(names))
     signals = signals.reshape(-1, *signals.shape[-2:])
     kept = montage.places(montage.kept)
     deviation = typical_deviation(signals[:: max(1, len(signals) // 32), kept] * scale[kept, None])
-    gain, notes = guess_gain(deviation, _unit(variables, reading))
+    gain, notes = guess_gain(deviation, stated_unit(variables, reading))
     with np.errstate(over="ignore"):
         signals = np.multiply(signals, scale[:, None] * gain, out=np.empty(signals.shape, np.float32), casting="unsafe")
     trials = Trials.of(signals, sfreq, montage.names, tmin=_tmin(variables, signals.shape[-1], sfreq), **known)
@@ -246,7 +196,7 @@ def _continuous(
     variables: Variables, signals: NDArray[Any], names: list[str], labels: NDArray[Any] | None, reading: Reading
 ) -> Recording:
     """Describe (channels, samples), with a label for the file, for each sample, for each epoch or for each onset."""
-    sfreq, samples, events, label = _rate(variables, reading), signals.shape[1], None, ""
+    sfreq, samples, events, label = stated_rate(variables, reading), signals.shape[1], None, ""
     table, onsets, markers = (variables.get(purpose, "iuf") for purpose in ("events", "onsets", "markers"))
     first = int(".mat" in variables.file.lower())
     if table is not None and table.ndim == 2 and table.shape[1] in (2, 3):
@@ -257,17 +207,19 @@ def _continuous(
             raise InputError(f"{variables.file}: an event's onset is not a number")
         # Whole numbers count samples, unless they would put all events within the first moments.
         in_seconds = (onsets % 1).any() or onsets.max() <= samples / sfreq
-        events = Events.of(onsets if in_seconds else (onsets - first) / sfreq, 0.0, _named(variables, labels.ravel()))
+        events = Events.of(
+            onsets if in_seconds else (onsets - first) / sfreq, 0.0, named_labels(variables, labels.ravel())
+        )
     elif labels is not None and labels.shape == (samples,):
         starts = np.flatnonzero(np.r_[True, labels[1:] != labels[:-1]])
-        events = from_runs(starts, samples, _named(variables, labels[starts]), sfreq, zero_is_class=True)
+        events = from_runs(starts, samples, named_labels(variables, labels[starts]), sfreq, zero_is_class=True)
     elif labels is not None and labels.size == 1:
-        label = str(_named(variables, labels).flat[0])
+        label = str(named_labels(variables, labels).flat[0])
     elif labels is not None:
         events = _staged(variables, labels, samples / sfreq)
     elif (codes := table if markers is None else markers) is not None and codes.size == samples:
         events = from_codes([codes.ravel()], sfreq)
-    unit, scale = _unit(variables, reading), _scale(variables, len(names))
+    unit, scale = stated_unit(variables, reading), stated_scale(variables, len(names))
     whose = [variables.texts(purpose, "iufUS") or [""] for purpose in ("subjects", "sessions", "runs")]
     subject, session, run = (texts[0] if len(set(texts)) == 1 else "" for texts in whose)
     recording = from_array(signals, sfreq, names, variables.file, unit, scale=scale, events=events)
@@ -283,7 +235,7 @@ def _staged(variables: Variables, labels: NDArray[Any], seconds: float) -> Event
             f"continuous, {seconds:g} s long. Save the labels' `onsets`, or the `epoch_seconds` that each lasts; "
             "or if the rows are trials, pass --axes trials,time"
         )
-    events = Events.of(np.arange(len(labels)) * float(epoch.flat[0]), epoch.flat[0], _named(variables, labels))
+    events = Events.of(np.arange(len(labels)) * float(epoch.flat[0]), epoch.flat[0], named_labels(variables, labels))
     return events.take(events.labels != "")
 
 
@@ -298,10 +250,10 @@ def _numbered(variables: Variables, keys: dict[int, str], reading: Reading) -> I
             raise InputError(f"{file}: must be an array of numbers, of (samples) or (channels, samples)")
         signals = np.atleast_2d(signals)
         signals = signals.T if channel_axis(signals.shape, len(names) or None, file) else signals
-        sfreq, own = _rate(variables, reading, row), None if labels is None else labels[row]
+        sfreq, own = stated_rate(variables, reading, row), None if labels is None else labels[row]
         events = None if own is None or own.size == 1 else _staged(variables, own, signals.shape[1] / sfreq)
-        label = str(_named(variables, np.asarray(own)).flat[0]) if own is not None and own.size == 1 else ""
+        label = str(named_labels(variables, np.asarray(own)).flat[0]) if own is not None and own.size == 1 else ""
         called = names or [str(place + 1) for place in range(len(signals))]
-        unit, scale = _unit(variables, reading), _scale(variables, len(signals))
+        unit, scale = stated_unit(variables, reading), stated_scale(variables, len(signals))
         recording = from_array(signals, sfreq, called, file, unit, scale=scale, events=events)
         yield replace(recording, origin=Origin(subject=str(number), label=label))

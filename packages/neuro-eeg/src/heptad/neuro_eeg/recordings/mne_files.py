@@ -20,8 +20,9 @@ from .epochs import open_epochs
 from .events import Events
 from .formats import events_files, files_of, suffix
 from .raws import from_raw
-from .recording import Opened
+from .recording import Opened, Precut
 from .staging import stage
+from .wording import as_text
 
 # Epochs, and an EEGLAB file with the signal inside it, are loaded whole. The others have no limit.
 MOST_LOADED_BYTES = 1 << 33
@@ -67,8 +68,9 @@ def open_file(path: Path, name: str, reading: Reading) -> Opened:
             if kind not in _EPOCHED or _EPOCHED[kind] not in str(error):
                 raise
             _check_size(path, [staged, staged.with_suffix(".fdt")])
-            epochs = mne.read_epochs(staged) if kind == ".fif" else mne.read_epochs_eeglab(staged)
-            return open_epochs(epochs, name, reading, eeglab=kind == ".set")
+            if kind == ".fif":
+                return open_epochs(mne.read_epochs(staged), name, reading)
+            return _time_locked(open_epochs(mne.read_epochs_eeglab(staged), name, reading, eeglab=True), staged)
         # The folder must outlive every copy of the Raw.
         raw._raw_extras[0]["scratch"] = scratch
         recording = from_raw(
@@ -77,13 +79,24 @@ def open_file(path: Path, name: str, reading: Reading) -> Opened:
             reading,
             spellings=header.spellings(raw) if header else None,
             stored=header.units(raw) if header else _stored_units(raw, kind),
-            events=_events_beside(path, raw) if kind == ".fif" else None,
+            events=_events_beside(path, raw),
             idle_bits=kind == ".bdf",
         )
         recording = replace(recording, events=recording.events.over(values))
         if header:
             return edf.completed(recording, header, staged)
         return replace(recording, events=_without_course(recording.events)) if kind == ".gdf" else recording
+
+
+def _time_locked(part: Precut, file: Path) -> Precut:
+    """Label EEGLAB's epochs, which lie end to end, by the event at time 0. MNE joins all events' names in each."""
+    trials, marks = part.trials, mne.read_annotations(file)
+    starts = np.arange(len(trials)) * trials.seconds
+    places = np.searchsorted(marks.onset, starts - trials.tmin - 1.1 / trials.sfreq).clip(max=len(marks) - 1)
+    labels = trials.labels
+    if len(marks) and (np.abs(marks.onset[places] - starts + trials.tmin) < 1.1 / trials.sfreq).all():
+        labels = as_text(marks.description[places].tolist())
+    return replace(part, trials=replace(trials, labels=labels, onsets=starts), timed=False)
 
 
 def _check_size(path: Path, files: list[Path]) -> None:
@@ -122,6 +135,9 @@ def _events_beside(path: Path, raw: Any) -> Events | None:
         return None
     with _reading(files[0]):
         staged, _scratch = stage(files[0], [])
+        if suffix(staged) == ".edf":
+            stages = mne.read_annotations(staged)
+            return Events.of(stages.onset, stages.duration, stages.description.tolist())
         rows = mne.read_events(staged)
     rows = rows[rows[:, 2] != 0]
     return Events.of((rows[:, 0] - raw.first_samp) / raw.info["sfreq"], 0.0, rows[:, 2])

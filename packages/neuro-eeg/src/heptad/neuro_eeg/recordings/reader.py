@@ -33,7 +33,10 @@ def read_trials(
     """
     data = locate(source, reading or Reading(), labelled=labelled)
     parts = list(data.parts())
-    settled = settle(preparation or Preparation(), parts, labelled=labelled)
+    try:
+        settled = settle(preparation or Preparation(), parts, labelled=labelled)
+    except InputError as error:
+        raise InputError(". ".join([str(error), *(text for text in data.notes if "--labels" in text)])) from None
     common, notes = (settled.channels, []) if settled.channels else _common_channels(parts)
     rates = Counter(part.sfreq for part in parts)
     rate = settled.resample or max(sorted(rates), key=rates.__getitem__)

@@ -137,7 +137,7 @@ def _folder(folder: Path, reading: Reading) -> Data:
     names = [path.relative_to(folder).as_posix() for path in found]
     entries, notes = _named([Entry(path, name) for path, name in zip(found, names, strict=True)])
     if others:
-        notes += (f"Not read, since they are no recordings: {listed(others, 5)}.",)
+        notes += (f"Not taken for recordings: {listed(others, 5)}.",)
     if tables and not reading.labels:
         notes += (f"{tables[0]} lists files, and was not read; pass it with --labels to use it.",)
     return Data(entries, reading, name, str(folder), notes=notes)
@@ -155,10 +155,12 @@ def _walk(folder: Path) -> tuple[list[Path], list[Path], list[str]]:
             break
     paths.sort(key=lambda path: natural(str(path)))
     roles = {path: formats.role(path) for path in paths}
-    found = [path for path in paths if roles[path] == "recording"]
+    # Beside real recordings, arrays and other tables of numbers are logs or results.
+    wanted = "recording" if "recording" in roles.values() else "numbers"
+    found = [path for path in paths if roles[path] == wanted]
     if len(found) > MOST_FILES or len(paths) > 10 * MOST_FILES:
         raise InputError(f"{folder}: holds more than the limit of {MOST_FILES:,} recordings; name a folder within it")
-    others = [path.relative_to(folder).as_posix() for path in paths if roles[path] == "unknown"]
+    others = [path.relative_to(folder).as_posix() for path in paths if roles[path] in {"unknown", "numbers"} - {wanted}]
     return found, [path for path in paths if roles[path] == "table"], others
 
 

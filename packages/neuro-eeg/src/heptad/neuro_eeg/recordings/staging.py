@@ -79,6 +79,8 @@ def stage(path: Path, companions: Sequence[Path]) -> tuple[Path, Scratch | None]
         return uncompressed_name(file).stem + uncompressed_name(file).suffix.lower()
 
     wanted = {plain(file): file for file in (*companions, path)}
+    # Nihon Kohden's reader looks for its other files in capitals.
+    wanted |= {file.name: file for file in companions if uncompressed_name(file) == file}
     if plain(path).endswith((".vhdr", ".ahdr")):
         for ending, name in named_in_header(path).items():
             found = [file for file in (path.parent / name, *beside(path, [ending])) if file.is_file()]
@@ -88,13 +90,15 @@ def stage(path: Path, companions: Sequence[Path]) -> tuple[Path, Scratch | None]
         return path, None
     scratch = Scratch()
     for name, file in wanted.items():
+        if (scratch.path / name).exists():  # on a disk that ignores case
+            continue
         if uncompressed_name(file) == file:
             try:
                 (scratch.path / name).symlink_to(file.absolute())
                 continue
             except OSError:  # Windows lets few users make links.
                 pass
-        with unpacked(file) as stream, (scratch.path / name).open("wb") as copy:
+        with unpacked(file) as stream, (scratch.path / name).open("xb") as copy:
             while chunk := stream.read(1 << 22):
                 if copy.tell() + copy.write(chunk) > MOST_UNPACKED:
                     raise InputError(f"{file}: unpacks to more than the limit of {MOST_UNPACKED:,} bytes")

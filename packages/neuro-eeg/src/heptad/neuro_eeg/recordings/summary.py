@@ -43,7 +43,7 @@ def glimpse(part: Opened) -> Glimpse:
         sample = probe(part.raw, part.file, picks, PLACES) * part.gains[picks, None]
         return Glimpse(part.file, names, part.sfreq, start, sample, part.events, part.seconds, True)
     trials, size = part.trials, round(GLIMPSE_SECONDS * part.sfreq) + 1
-    sample = trials.signals[:: max(1, len(trials) // PLACES), picks, :size]
+    sample = trials.signals[:: max(1, len(trials) // PLACES), picks, :size].astype(np.float64)
     events = Events.of(np.arange(len(trials)), 0.0, trials.labels)
     return Glimpse(
         part.file, names, part.sfreq, sample[0], sample, events.take(events.labels != ""), len(trials), False

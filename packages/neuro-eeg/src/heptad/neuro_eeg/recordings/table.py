@@ -1,6 +1,7 @@
 """A table of files, with the subject and the label of each."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -48,9 +49,16 @@ def split_codes(words: NDArray[np.str_], where: str) -> NDArray[np.int8]:
 def _texts(table: Table, column: str) -> list[str]:
     if column not in table.columns:
         return [""] * len(table.lines)
-    # "None" and "-" may well name a condition.
+    # "None" may well name a condition.
     pairs = zip(table.columns[column], table.blanks(column), strict=True)
-    return ["" if blank and cell.lower() != "none" else cell for cell, blank in pairs]
+    texts = ["" if blank and cell.lower() != "none" else cell for cell, blank in pairs]
+    if column == "file":
+        return texts
+    # Rest and rest are one class, and S01 and s01 one person. Single letters keep their case, as in a speller.
+    first: dict[str, str] = {}
+    return [
+        first.setdefault(unicodedata.normalize("NFKC", text).casefold(), text) if text[1:] else text for text in texts
+    ]
 
 
 def _labels(table: Table) -> list[str]:

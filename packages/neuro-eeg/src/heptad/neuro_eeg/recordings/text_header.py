@@ -13,6 +13,7 @@ from typing import IO
 
 from heptad.shared import InputError
 
+from ..channels import is_electrode
 from .staging import unpacked
 from .table import FILE_HEADINGS
 
@@ -90,6 +91,12 @@ def lists_files(path: Path) -> bool:
     return False
 
 
+def names_eeg(path: Path) -> bool:
+    """Whether the top of a text file names electrodes or a headset."""
+    words = re.findall(r"[A-Za-z0-9]+", read_header(path).preamble)
+    return any(is_electrode(word) or word.lower() in ("eeg", "exg", "openbci") for word in words)
+
+
 def holds_signals(path: Path) -> bool:
     """Whether a text file in a folder looks like a recording: many rows of numbers, and no people or events."""
     try:
@@ -121,12 +128,14 @@ def read_header(path: Path) -> Header:
     one_heading = not names and skip and re.fullmatch(r"[^,%#]+", lines[skip - 1])
     if one_heading and (width, delimiter) == (2, ",") and all(cells[-1].isdecimal() for _, cells in rows):
         return Header(";", ",", [lines[skip - 1].strip()], 1, skip, "\n".join(lines[:skip]))
-    if not names and len(rows) > 1 and _numbers_columns(rows[0][1]):
+    if not names and len(rows) > 1 and _numbers_columns(rows[0][1], rows[1][1]):
         names, skip = rows[0][1], skip + 1
-    commas = any(re.fullmatch(r"[-+−]?[\d.]*,\d+([eE][-+]?\d+)?", cell) for _, cells in rows for cell in cells)
-    points = any(re.fullmatch(r"[-+−]?[\d,]*\.(\d{1,2}|\d{4,})", cell) for _, cells in rows for cell in cells)
+    commas, points = (
+        sum(bool(re.fullmatch(rf"[-+−]?\d*[{mark}]\d+([eE][-+]?\d+)?", cell)) for _, cells in rows for cell in cells)
+        for mark in ",."
+    )
     width = max(len(names), *(len(cells) for _, cells in rows)) if not names else len(names)
-    return Header(delimiter, "," if commas and not points else ".", names, width, skip, "\n".join(lines[:skip]))
+    return Header(delimiter, "," if commas and commas >= points else ".", names, width, skip, "\n".join(lines[:skip]))
 
 
 def _names(above: list[str], delimiter: str, first: list[str]) -> list[str]:
@@ -142,7 +151,9 @@ def _names(above: list[str], delimiter: str, first: list[str]) -> list[str]:
     return []
 
 
-def _numbers_columns(cells: list[str]) -> bool:
-    """Whether a row is 0, 1, 2 and so on, as pandas heads columns without names."""
+def _numbers_columns(cells: list[str], below: list[str]) -> bool:
+    """Whether a row of numbers heads the columns: `time,1,2,3`, or `0,1,2` as pandas writes it."""
+    if any(not _is_data([cell]) and _is_data([under]) for cell, under in zip(cells, below, strict=False) if cell):
+        return True
     named = cells[1:] if cells[0] == "" else cells
     return len(named) > 2 and any(named == [str(start + place) for place in range(len(named))] for start in (0, 1))
