@@ -20,6 +20,7 @@ SCRIPT_PACKAGE := $(patsubst %/benchmarks/$(M).py,%,$(SCRIPT))
 DEMO_graphical := mrf
 DEMO_sciml := pde
 DEMO_snn := snn
+DEMO_neuro-eeg := eeg
 
 .PHONY: help install demo test lint build bench tox
 

@@ -100,6 +100,20 @@ def test_snn_alone_from_its_wheel(source, tmp_path):
     assert (tmp_path / "hum.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_neuro_eeg_alone_from_its_wheel(source, tmp_path):
+    for folder in ("shared", "packages/neuro-eeg"):
+        run(*UV, "build", "--out-dir", tmp_path / "dist", folder, cwd=source)
+    heptad = install(tmp_path, *(tmp_path / "dist").glob("*.whl"))
+    assert "heptad-snn" in run(heptad, "snn", "demo", cwd=tmp_path, status=2)
+    result = json.loads(run(heptad, "eeg", "demo", "--json", cwd=tmp_path))
+    assert min(scores["1"] for scores in result["accuracy"].values()) > 0.6
+    assert (tmp_path / result["picture"]).read_bytes().startswith(b"\x89PNG")
+    rows = "".join(f"{n / 200},{n * 37 % 50 - 25},{n * 11 % 40 - 20}\n" for n in range(1000))
+    (tmp_path / "headset.csv").write_text("time,AF7,AF8\n" + rows)
+    run(heptad, "eeg", "tokenize", "headset.csv", "--out", "tokens.npz", cwd=tmp_path)
+    assert (tmp_path / "tokens.npz").read_bytes().startswith(b"PK")
+
+
 @pytest.mark.skipif(shutil.which("git") is None, reason="needs git")
 def test_from_a_git_url(source, tmp_path):
     for arguments in (["init"], ["add", "."], ["commit", "--message", "A release"]):

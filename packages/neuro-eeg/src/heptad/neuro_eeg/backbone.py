@@ -1,5 +1,6 @@
 """The interface between a network that gives tokens, and the heads and trainers that use it."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -98,25 +99,34 @@ class Backbone(nn.Module):
 
 
 class ChannelTable(nn.Module):
-    """A learned vector per electrode, found by name. A new electrode's vector starts at zero."""
+    """A learned vector per electrode, found by name.
 
-    def __init__(self, names: list[str], width: int) -> None:
+    A new electrode's vector starts at zero or, with a `spread`, at numbers of that deviation which its name decides.
+    """
+
+    def __init__(self, names: list[str], width: int, spread: float = 0.0) -> None:
         """`names` is kept, and grows in place, so that the owner's `settings` follow it."""
         super().__init__()
-        self.names = names
-        self.weight = nn.Parameter(torch.zeros(len(names), width))
+        self.names, self.width, self.spread = names, width, spread
+        self.weight = nn.Parameter(self._first(names))
 
     def adopt(self, channels: Sequence[str]) -> None:
         """Add a row for each of these electrodes that has none."""
         if new := [key for key in dict.fromkeys(map(channel_key, channels)) if key not in self.names]:
             self.names.extend(new)
-            rows = self.weight.new_zeros(len(new), self.weight.shape[1])
-            self.weight = nn.Parameter(torch.cat([self.weight.detach(), rows]))
+            self.weight = nn.Parameter(torch.cat([self.weight.detach(), self._first(new).to(self.weight)]))
 
     def unplaced(self, channels: Sequence[str]) -> list[str]:
-        """Return the channels that have no row, or whose row is still zero."""
-        learnt = {key for key, used in zip(self.names, self.weight.any(1).tolist(), strict=True) if used}
+        """Return the channels that have no row, or whose row is as it started."""
+        moved = (self.weight.cpu() != self._first(self.names)).any(1).tolist()
+        learnt = {key for key, used in zip(self.names, moved, strict=True) if used}
         return [name for name in channels if channel_key(name) not in learnt]
+
+    def _first(self, names: Sequence[str]) -> Tensor:
+        # A hash gives the same numbers in every release of every library, which a random generator does not promise.
+        content = b"".join(hashlib.shake_128(name.encode()).digest(self.width) for name in names)
+        uniform = torch.tensor(list(content), dtype=torch.float32).view(len(names), self.width) / 127.5 - 1
+        return uniform * (self.spread * 3**0.5)
 
     def forward(self, channels: Sequence[str]) -> Tensor:
         """Return (channels, width)."""

@@ -68,12 +68,16 @@ class Block(nn.Module):
 
 
 class Encoder(Backbone):
-    """ST-EEGFormer. `mean` is taken before the last LayerNorm, and `tokens` and `summary` after it."""
+    """ST-EEGFormer. `mean` is taken before the last LayerNorm, and `tokens` and `summary` after it.
+
+    The authors' electrode vectors start at zero. In a short run they stay too small to tell C3 from C4, so `small`
+    starts them with the `spread` of the sinusoids.
+    """
 
     name = "st-eegformer"
     sfreq = 128.0
     presets: ClassVar = {
-        "small": {"width": 64, "depth": 4, "heads": 4, "dropout": 0.0},
+        "small": {"width": 64, "depth": 4, "heads": 4, "dropout": 0.0, "spread": 0.7},
         "paper-small": {"width": 512, "depth": 8, "heads": 8},
         "paper-base": {"width": 768, "depth": 12, "heads": 12},
         "paper": {"width": 1024, "depth": 24, "heads": 16},
@@ -87,7 +91,7 @@ class Encoder(Backbone):
             layer_decay=0.75,
             label_smoothing=0.1,
             mixup=0.2,
-            scaling="channel",
+            scaling="trial",
         ),
         "paper": Recipe(
             epochs=100,
@@ -110,15 +114,16 @@ class Encoder(Backbone):
         drop_path: float = 0.1,
         patch: int = PATCH,
         expansion: int = 4,
+        spread: float = 0.0,
         channels: Sequence[str] = SLOTS,
     ) -> None:
         sizes = {"width": width, "depth": depth, "heads": heads, "patch": patch, "expansion": expansion}
         if min(sizes.values()) < 1 or width % 2 or width % heads:
             raise InputError(f"the width must be even and a multiple of the heads, and all sizes positive: {sizes}")
-        super().__init__(**sizes, dropout=dropout, drop_path=drop_path, channels=list(channels))
+        super().__init__(**sizes, dropout=dropout, drop_path=drop_path, spread=spread, channels=list(channels))
         self.width, self.patch, self.dropout = width, patch, dropout
         self.embedding = nn.Linear(patch, width)
-        self.table = ChannelTable(self.settings["channels"], width)
+        self.table = ChannelTable(self.settings["channels"], width, spread)
         self.class_token = nn.Parameter(0.02 * torch.randn(width))
         chances = [drop_path * layer / max(1, depth - 1) for layer in range(depth)]
         self.layers = nn.Sequential(*(Block(width, heads, expansion, dropout, chance) for chance in chances))
