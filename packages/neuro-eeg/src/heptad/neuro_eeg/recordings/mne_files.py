@@ -91,7 +91,7 @@ def open_file(path: Path, name: str, reading: Reading) -> Opened:
 def _time_locked(part: Precut, file: Path) -> Precut:
     """Label EEGLAB's epochs, which lie end to end, by the event at time 0. MNE joins all events' names in each."""
     trials, marks = part.trials, mne.read_annotations(file)
-    starts = np.arange(len(trials)) * trials.seconds
+    starts = np.asarray(np.arange(len(trials)) * trials.seconds, np.float64)
     places = np.searchsorted(marks.onset, starts - trials.tmin - 1.1 / trials.sfreq).clip(max=len(marks) - 1)
     labels = trials.labels
     if len(marks) and (np.abs(marks.onset[places] - starts + trials.tmin) < 1.1 / trials.sfreq).all():
