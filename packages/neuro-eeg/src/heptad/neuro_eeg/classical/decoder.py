@@ -20,9 +20,9 @@ from .options import checked_bands, flickers, whole
 
 # model: (its features, the edges of its usual bands, its usual number of filters, the options that it heeds)
 _MODELS: dict[str, tuple[type[Features], tuple[float, ...], int, tuple[str, ...]]] = {
-    "csp": (Csp, (), 6, ("filters",)),
-    "tangent": (Tangent, (), 0, ("C",)),
-    "fb-tangent": (Tangent, (8, 13, 20, 30), 0, ("C", "frequencies", "harmonics")),
+    "csp": (Csp, (), 6, ("filters", "skip")),
+    "tangent": (Tangent, (), 0, ("C", "skip")),
+    "fb-tangent": (Tangent, (8, 13, 20, 30), 0, ("C", "frequencies", "harmonics", "skip")),
     "xdawn": (Xdawn, (), 2, ("C", "filters")),
     "band-power": (BandPower, (1, 4, 8, 13, 30, 45), 0, ("C",)),
     "cca": (Cca, (), 0, ("frequencies", "harmonics")),
@@ -71,7 +71,8 @@ class ClassicalDecoder(Decoder):
     `bands` are pairs of edges in Hz. `filters` counts the spatial filters: csp's for each band, and xdawn's for each
     class. `frequencies` are those of SSVEP flickers, for cca and fb-tangent: a mapping from labels, or a list in the
     order of the sorted labels with 0 for rest. Labels such as "13Hz" need none. `harmonics` counts the multiples of
-    each that are used. `C` is logistic regression's inverse penalty, and `balance` gives each class the same weight.
+    each that are used. `skip` drops that many seconds from a trial's start after filtering, for narrow bands to settle.
+    `C` is logistic regression's inverse penalty, and `balance` gives each class the same weight.
     """
 
     model: str = "tangent"
@@ -80,6 +81,7 @@ class ClassicalDecoder(Decoder):
     filters: int | None = None
     frequencies: Sequence[float] | Mapping[Any, float] | None = None
     harmonics: int | None = None
+    skip: float | None = None
     C: float | None = None
     balance: bool = True
 
@@ -88,13 +90,15 @@ class ClassicalDecoder(Decoder):
         if self.model not in _MODELS:
             raise InputError(f"there is no classical decoder {self.model!r}; choose from {', '.join(_MODELS)}")
         kind, edges, filters, heeded = _MODELS[self.model]
-        for name in ("filters", "frequencies", "harmonics", "C"):
+        for name in ("filters", "frequencies", "harmonics", "skip", "C"):
             if getattr(self, name) is not None and name not in heeded:
                 raise InputError(f"{self.model} has no use for {name}; it takes bands, balance, {', '.join(heeded)}")
         if self.task == "regression" and kind in (Xdawn, Cca):
             raise InputError(f"{self.model} needs classes; for regression take csp, tangent, fb-tangent or band-power")
         if self.C is not None and not (isinstance(self.C, int | float | np.number) and 0 < self.C < np.inf):
             raise InputError(f"C must be a positive number, not {self.C!r}")
+        if self.skip is not None and not (isinstance(self.skip, int | float | np.number) and 0 <= self.skip < np.inf):
+            raise InputError(f"skip must be a number of seconds from 0, not {self.skip!r}")
         names, each = [str(label) for label in classes], []
         if "frequencies" in heeded:
             each = flickers(self.frequencies, names, sfreq, bare=kind is Cca)
@@ -114,7 +118,8 @@ class ClassicalDecoder(Decoder):
             bands = [(max(centre - 0.5, 0), centre + 0.5) for centre in centres if centre < sfreq / 2]
         elif edges and not bands:
             raise InputError(f"{self.model}'s bands start at {edges[0]} Hz, above what {sfreq:g} Hz holds; give bands")
-        features = kind(sfreq, bands, whole("filters", self.filters, filters), tones, harmonics)
+        skip = round((self.skip or 0) * sfreq)
+        features = kind(sfreq, bands, whole("filters", self.filters, filters), tones, harmonics, skip)
         return Pipeline(features, each, self.C or 1.0, bool(self.balance))
 
     def _settle(self) -> None:

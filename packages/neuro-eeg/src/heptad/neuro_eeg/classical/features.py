@@ -38,6 +38,7 @@ class Features:
     filters: int = 0
     frequencies: Sequence[float] = ()
     harmonics: int = 0
+    skip: int = 0
     standardise: ClassVar[bool] = False
 
     def describe(self, signals: NDArray[Any]) -> NDArray[Any]:
@@ -53,16 +54,19 @@ class Features:
         return described
 
     def _bank(self, signals: Array) -> Array:
-        """Return (trials, bands, channels, samples). Without bands, the signals are the one band."""
+        """Return (trials, bands, channels, samples after `skip`). Without bands, the signals are the one band."""
         signals = signals - signals.mean(-1, keepdims=True)
-        return np.stack([band_pass(signals, self.sfreq, *band) for band in self.bands] or [signals], 1)
+        if self.skip > signals.shape[-1] - 2:
+            raise InputError(f"skip leaves nothing of trials that are {signals.shape[-1] / self.sfreq:g} s long")
+        bank = np.stack([band_pass(signals, self.sfreq, *band) for band in self.bands] or [signals], 1)
+        return np.asarray(bank[..., self.skip :], np.float64)
 
 
 class Tangent(Features):
     """The shrunk covariance of all bands stacked as channels, in the tangent space at the training trials' mean."""
 
     def describe(self, signals: NDArray[Any]) -> Array:
-        size, samples = signals.shape[1] * max(1, len(self.bands)), signals.shape[-1]
+        size, samples = signals.shape[1] * max(1, len(self.bands)), signals.shape[-1] - self.skip
         _check_size(len(signals) * size**2)
         return in_blocks(lambda x: shrunk(covariance(self._bank(x).reshape(-1, size, samples)), samples), signals)
 

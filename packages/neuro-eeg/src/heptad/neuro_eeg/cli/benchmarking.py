@@ -89,7 +89,7 @@ def benchmark(
         table = [[result.metric, *header[1:]], *rows]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-        ending = f"{result.fits} fits, {result.reused} of them from an earlier run. See {out / workflow.REPORT_FILE}"
+        ending = f"Fits: {result.fits - result.reused} new, {result.reused} reused. See {out / workflow.REPORT_FILE}"
         print(printable("\n".join([*lines, "", *result.verdict, "", ending])))
     if result.failures:
         raise ComputationError(f"{', '.join(result.failures)} lost fits; all other results are in {out}")

@@ -23,7 +23,9 @@ def summarise(tables: Tables, chance: Mapping[str, float], metric: str, seed: in
     for (name, protocol), table in tables.items():
         values = _views(table, protocol)[0]
         level = 0.0 if protocol == 6 else float(_views({cell: chance[cell[1]] for cell in table}, protocol)[0].mean())
-        spread = (float(values.std(ddof=1)), *_interval(table, protocol, seed)) if len(values) > 1 else (None,) * 3
+        spread: tuple[float | None, float | None, float | None] = None, None, None
+        if len(values) > 1:
+            spread = float(values.std(ddof=1)), *_interval(table, protocol, seed)
         rank = _ranks(tables, protocol, metric).get(name)
         summaries.append(Summary(name, protocol, len(values), float(values.mean()), *spread, level, rank))
     return summaries

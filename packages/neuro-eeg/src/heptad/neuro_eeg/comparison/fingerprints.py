@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
+from pickle import PicklingError
 from typing import Any
 
 import joblib
@@ -67,7 +68,10 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "state_dict"):
         weights = {name: tensor.detach().cpu().numpy() for name, tensor in value.state_dict().items()}
         return _plain([type(value), repr(value), getattr(value, "settings", None), weights])
-    return _plain(type(value)), joblib.hash(value)
+    try:
+        return _plain(type(value)), joblib.hash(value)
+    except PicklingError:  # of a class from a file that was run and not imported
+        return _plain([type(value), vars(value)])
 
 
 def _decoder(decoder: Decoder) -> Any:

@@ -34,7 +34,7 @@ class _Bold(str):
 def page(result: Comparison) -> str:
     """Return the page. All text passes through `_tag`, which escapes it."""
     title, count = f"EEG benchmark: {result.data['name']}".rstrip(": "), len(result.data["subjects"])
-    size = f"{count} subject{'s' * (count > 1)}, {result.data['trials']['test']:,} test trials, {result.fits:,} fits"
+    size = f"{count} subject{'s' * (count > 1)}, {result.data['trials']['test']:,} test trials"
     body = [
         _tag("h1", title),
         _tag("p", f"{listed(result.decoders)}. {size}. The tests use the {TITLES[result.metric]}.", "quiet"),

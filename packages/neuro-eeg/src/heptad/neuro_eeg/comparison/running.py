@@ -3,8 +3,10 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from pickle import PicklingError
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from joblib import Parallel, delayed
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from heptad.shared import InputError
+from heptad.shared import ComputationError, InputError
 from heptad.shared.files import atomic_write, read_bytes
 
 from ..classical.decoder import ClassicalDecoder
@@ -89,14 +91,20 @@ def run_jobs(
                 outcomes |= {job: Outcome(error=str(error), bad_input=True) for job in pending if job.name == name}
             shares[name] = (time.process_time() - start) / sum(job.name == name for job in pending)
     pending = [job for job in pending if job not in outcomes]
-    # A batch of several jobs would be lost as a whole.
-    for number, outcome in Parallel(jobs, return_as="generator_unordered", batch_size=1)(calls()) if pending else ():
-        outcomes[job := pending[number]] = outcome
-        outcome.seconds += shares.get(job.name, 0)
-        if folder and outcome.answers:
-            _write(folder, job, outcome)
-        if on_progress:
-            on_progress(len(outcomes) / len(planned), f"{job.name} on {job.fit}")
+    try:
+        # A batch of several jobs would be lost as a whole.
+        for number, outcome in Parallel(jobs, return_as="generator_unordered", batch_size=1)(calls()):
+            outcomes[job := pending[number]] = outcome
+            outcome.seconds += shares.get(job.name, 0)
+            if folder and outcome.answers:
+                _write(folder, job, outcome)
+            if on_progress:
+                on_progress(len(outcomes) / len(planned), f"{job.name} on {job.fit}")
+    except (BrokenExecutor, PicklingError) as error:
+        raise ComputationError(
+            f"a worker ran out of memory, crashed or could not be sent its decoder ({type(error).__name__}); "
+            "run again with --jobs 1, and the fits that were saved are used again"
+        ) from error
     return {job: outcomes[job] for job in planned}, reused
 
 

@@ -10,7 +10,7 @@ MOST_EXACT, DRAWS, RESAMPLES = 20, 50_000, 10_000
 
 def ranks(values: Array) -> Array:
     """Return 1 for the least value. Values that differ only by rounding share the mean of their ranks."""
-    values = np.round(values / (np.abs(values).max(initial=0) or 1), 10)
+    values = (values / (float(np.abs(values).max(initial=0)) or 1.0)).round(10)
     ordered = np.sort(values)
     return np.asarray((ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right") + 1) / 2)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from heptad.shared import InputError
 
+from ..classical.decoder import ClassicalDecoder
 from ..decoder import Decoder
 from ..trials import TEST, TRAIN
 from .protocols import CROSSED, PROTOCOLS, Design, Fit, counted, listed
@@ -26,7 +27,7 @@ def verdict(result: Comparison) -> list[str]:
             lines.append(
                 f"The signal is weak or absent: the best mean {TITLES[metric]} is {shown(best.mean, metric)} "
                 f"({best.decoder}, protocol {best.protocol}), and chance is {shown(best.chance, metric)}. "
-                "Do not rank decoders on these data."
+                "A ranking of decoders says little here."
             )
     for protocol in result.protocols:
         if summaries := [summary for summary in result.summaries if summary.protocol == protocol]:
@@ -78,6 +79,12 @@ def doubts_of_design(design: Design, entrants: Mapping[str, Any], applicable: Ma
                 f"{name} was pre-trained on {counted('subject', seen)} of {trials.name}, so under "
                 f"{counted('protocol', spoilt)} they are not new to it, and its scores may be too good."
             )
+    unfiltered = [name for name, estimator in entrants.items() if _needs_a_band(estimator)]
+    if unfiltered and trials.preparation.band is None and _drifts(design):
+        warnings.append(
+            f"Most of the signals' power lies below 4 Hz, which weakens {listed(unfiltered)}. For a fair comparison "
+            "give --band, such as 8,30 for motor imagery."
+        )
     if design.between_subjects or design.indivisible:
         return warnings
     if dropped := [
@@ -104,6 +111,19 @@ def _seen(estimator: Any, design: Design) -> list[str]:
     except InputError:
         return []  # its fits fail for the same reason, and say so
     return [subject for subject in design.tested if subject in seen.get(design.trials.name, ())]
+
+
+def _needs_a_band(estimator: Any) -> bool:
+    return isinstance(estimator, ClassicalDecoder) and estimator.model in ("csp", "tangent") and estimator.bands is None
+
+
+def _drifts(design: Design) -> bool:
+    """Whether most of a typical channel's power lies below 4 Hz."""
+    trials = design.trials
+    signals = trials.signals[:: -(-len(trials) // 50)].astype(np.float64)
+    power = np.abs(np.fft.rfft(signals)[..., 1:]) ** 2
+    slow = np.fft.rfftfreq(signals.shape[-1], 1 / trials.sfreq)[1:] < 4
+    return bool(np.mean(power[..., slow].sum(-1) > power[..., ~slow].sum(-1)) > 0.5)
 
 
 def _recordings_give_labels(design: Design) -> bool:
