@@ -64,6 +64,9 @@ def train_tokenizer(
         torch.default_generator.manual_seed(seed)
         tokenizer = Tokenizer(replace(design, seconds=span(frames) / SFREQ))
     tokenizer.seen = corpus.seen()
+    steps = corpus.training[0].preparation
+    if steps.band or steps.notch:
+        tokenizer.record["preparation"] = {"band": steps.band, "notch": steps.notch}
     task = Reconstruction(tokenizer, *(_windows(part, tokenizer) for part in (corpus.training, corpus.validation)))
     task.start(np.random.default_rng(seed))
     identity = {"data": corpus.digest(), **asdict(tokenizer.design)}
