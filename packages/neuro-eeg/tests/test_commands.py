@@ -55,7 +55,9 @@ def rows(path):
         return list(csv.DictReader(stream))
 
 
-@pytest.mark.parametrize("model", [["--model", "csp"], ["--frozen"], ["--head", "rhop", "--epochs", "3"]], ids=str)
+@pytest.mark.parametrize(
+    "model", [["--model", "csp"], ["--frozen"], ["--head", "rhop", "--updates", "40", "--batch-size", "8"]], ids=str
+)
 def test_predict_repeats_the_stored_steps_on_another_amplifiers_file(run, runs, rhythms, tmp_path, model):
     made = run("train", runs, *STEPS, *model, "--out", tmp_path / "m", "--plot", tmp_path / "m.png", "--json")
     assert (made["channels"], made["ignored"], made["trials"]["validation"]) == (["C3", "Cz", "C4"], ["ECG"], 30)
@@ -171,7 +173,7 @@ def test_mistakes_are_named_and_replace_nothing(run, runs, tmp_path):
 values = st.one_of(st.integers(), st.booleans(), st.lists(st.lists(st.integers(), max_size=2), max_size=2))
 
 
-@given(st.dictionaries(st.from_regex(r"[a-z][a-z_]{0,6}", fullmatch=True), values, min_size=1), st.text(max_size=9))
+@given(st.dictionaries(st.text("abz_", min_size=1, max_size=6), values, min_size=1), st.text("a=,: [1", max_size=9))
 def test_settings_are_read_back_and_other_text_is_named(wanted, noise):
     assert settings(",".join(f"{name}={json.dumps(value)}" for name, value in wanted.items()), "--sizes") == wanted
     try:

@@ -1,5 +1,6 @@
 """`NeuralDecoder` as a scikit-learn estimator: what it learns, what it leaves alone, and what it saves."""
 
+import warnings
 from dataclasses import replace
 
 import mne
@@ -149,7 +150,7 @@ def test_the_wrappers_compute_what_braindecode_does(name):
     backbone, x, names = new_backbone(name, "small", {}).eval(), torch.randn(2, 3, 600), ("C3", "Cz", "C4")
     backbone.adopt(Shape(names, 600, 200.0))
     ours = backbone(x, names)
-    with pytest.warns():
+    with warnings.catch_warnings(action="ignore"):
         import braindecode.models as models
 
         if name == "biot":

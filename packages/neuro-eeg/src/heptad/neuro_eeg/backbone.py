@@ -31,9 +31,13 @@ class Shape:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """The defaults of supervised training. `warmup` is a share of the run, and `mixup` the α of its Beta draw."""
+    """The defaults of supervised training. `warmup` is a share of the run, and `mixup` the α of its Beta draw.
+
+    A small data set gets more than `epochs`, so that it has `least_updates`.
+    """
 
     epochs: int = 25
+    least_updates: int = 0
     batch_size: int = 64
     learning_rate: float = 1e-3
     weight_decay: float = 0.01

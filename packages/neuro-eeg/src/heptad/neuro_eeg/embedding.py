@@ -26,6 +26,7 @@ from .networks.scaling import scale
 from .networks.storage import load_backbone
 from .preparation import Preparation, Reading
 from .streams import Origins, windows
+from .wording import listed
 
 FORMATS = (".npz", ".npy", ".csv")
 
@@ -155,9 +156,7 @@ def embed(
             on_progress(0.0, f"{sum(map(len, vectors)):,} trials")
     channels = tuple({channel_key(name): name for names in montages.values() for name in names}.values())
     if unplaced := tuple(embedder.backbone_.unplaced(channels)):
-        notes.append(
-            f"The model has learnt nothing of the place of {', '.join(unplaced)}. It sees their signals alone."
-        )
+        notes.append(f"The model has learnt nothing of the place of {listed(unplaced)}. It sees their signals alone.")
     if len(montages) > 1:
         notes.append("The files differ in their channels, and their vectors will differ for that reason alone.")
     joined, where = np.concatenate(vectors), Origins.join(origins)

@@ -19,6 +19,7 @@ from .recordings import iter_trials
 from .scores import Scores, decide, score
 from .streams import Origins, as_cell
 from .trials import PARTS
+from .wording import listed
 
 
 @dataclass(frozen=True)
@@ -85,14 +86,14 @@ def predict(
     if not outputs:
         raise InputError(f"{data}: states no {split} part; leave --split out")
     if missing:
-        notes.append(f"The decoder was fitted with {', '.join(dict.fromkeys(missing))}, and did without.")
+        notes.append(f"The decoder was fitted with {listed(dict.fromkeys(missing))}, and did without.")
     joined, where = np.concatenate(outputs), Origins.join(origins)
     classes = decoder.classes_ if decoder.task == "classification" else None
     scored = _comparable(where.labels, classes)
     if split is None and (where.parts == "test").any():
         scored &= where.parts == "test"
     elif unknown := sorted(set(where.labels[~scored].tolist()) - {""}):
-        notes.append(f"The decoder does not know the labels {', '.join(unknown[:8])}, so their trials are not scored.")
+        notes.append(f"The decoder does not know the labels {listed(unknown)}, so their trials are not scored.")
     return Predictions(
         joined if classes is None else classes[joined.argmax(1)],
         joined,

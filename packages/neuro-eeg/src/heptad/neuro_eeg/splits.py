@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from heptad.shared import InputError
 
-from .recordings.wording import counted, listed
 from .trials import TEST, TRAIN, VALIDATION, Trials, is_measurement
+from .wording import counted, listed
 
 SHARE = 0.2
 # With fewer, a subject that is held out costs too much of the training data. A test part needs one more.

@@ -1,6 +1,7 @@
 """Working through recordings piece by piece, for commands that need no labels."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -19,14 +20,14 @@ USUAL_SECONDS, LONGEST_SECONDS = 4.0, 6.0
 
 
 def windows(data: Any, preparation: Preparation, reading: Reading) -> Iterator[Trials]:
-    """Yield the data's own trials if they are short, and otherwise windows of the usual length."""
+    """Yield the data's own trials if they are short, else windows of the usual length, or of less if none fits."""
     if preparation.window is None and preparation.length is None:
-        pieces = iter_trials(data, preparation, reading)
-        try:
-            if (first := next(pieces)).seconds <= LONGEST_SECONDS:
-                return chain([first], pieces)
-        except InputError:
-            pass  # Any cause but the missing length is raised again below.
+        for length in (None, *(USUAL_SECONDS / 2**halvings for halvings in range(5))):
+            pieces = iter_trials(data, replace(preparation, length=length), reading)
+            # Any cause but the length is raised again below.
+            with suppress(InputError):
+                if (first := next(pieces)).seconds <= LONGEST_SECONDS:
+                    return chain([first], pieces)
         preparation = replace(preparation, length=USUAL_SECONDS)
     return iter_trials(data, preparation, reading)
 

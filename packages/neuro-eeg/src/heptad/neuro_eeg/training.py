@@ -22,6 +22,7 @@ from .recordings import read_trials
 from .scores import Scores, decide, score
 from .splits import with_split
 from .trials import TEST, TRAIN, VALIDATION, Trials, is_measurement
+from .wording import listed
 
 HOLD_OUTS = ("runs", "subjects")
 
@@ -102,7 +103,7 @@ def train(
         decoder.fit(trials)
         tell("After validation, the decoder was fitted again to all trials.")
     if unplaced := getattr(decoder, "unplaced_", ()):
-        tell(f"The pre-trained model has learnt nothing of the place of {', '.join(unplaced)}.")
+        tell(f"The pre-trained model has learnt nothing of the place of {listed(unplaced)}.")
     save()
     if checkpoint is not None and is_main() and "history" not in getattr(decoder, "training_", {}):
         checkpoint.unlink(missing_ok=True)  # an earlier model's, which --resume would bring back

@@ -12,6 +12,7 @@ from heptad.shared import InputError
 from .channels import channel_key
 from .preparation import Preparation
 from .signals import resample
+from .wording import listed
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 PARTS = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
@@ -90,7 +91,7 @@ class Trials:
             return self
         if missing := self.missing(channels):
             raise InputError(
-                f"{self.name or 'the data'}: has no channel {', '.join(missing)}; it has {', '.join(self.channels)}"
+                f"{self.name or 'the data'}: has no channel {listed(missing)}; it has {listed(self.channels)}"
             )
         places = {channel_key(name): place for place, name in enumerate(self.channels)}
         order = [places[channel_key(name)] for name in channels]

@@ -30,7 +30,7 @@ def inspect(data: Data, plot: Plot = None, as_json: Json = False, *, reading: Re
 
 
 def _table(record: dict[str, Any]) -> dict[str, object]:
-    from ..recordings.wording import counted, listed
+    from ..wording import counted, listed
 
     def counts(key: str) -> str:
         return listed((f"{label} ({count:,})" for label, count in record[key].items()), 20)

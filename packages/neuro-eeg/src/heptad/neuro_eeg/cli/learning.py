@@ -12,6 +12,7 @@ from heptad.shared.pictures import save_figure
 
 from ..catalogue import BACKBONES, CLASSICAL, HEADS, NETWORKS
 from ..preparation import Preparation, Reading
+from ..wording import listed
 from .options import Data, Device, data_options, option
 from .settings import (
     NETWORK,
@@ -26,7 +27,7 @@ from .settings import (
     given,
     settings,
 )
-from .showing import check_files, listed, scored
+from .showing import check_files, scored
 
 _MODELS = f"{', '.join([*BACKBONES, *NETWORKS, *CLASSICAL])}; or the folder or hub name of a model to start from."
 

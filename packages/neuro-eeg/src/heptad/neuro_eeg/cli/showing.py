@@ -1,17 +1,11 @@
 """How the commands that train and apply a model word their results, and guard their files."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from heptad.shared.files import check_outputs
 
 from ..preparation import Reading
-
-
-def listed(names: Sequence[Any], most: int = 12) -> str:
-    """Return names for a table's cell."""
-    return ", ".join(map(str, names[:most])) + (f" … ({len(names)} in all)" if len(names) > most else "") or "none"
 
 
 def scored(scores: Mapping[str, float | None]) -> str:

@@ -10,8 +10,9 @@ from heptad.shared.command import Json, Plot, note, progress, report
 from heptad.shared.pictures import save_figure
 
 from ..preparation import Preparation, Reading
+from ..wording import listed
 from .options import Data, Device, data_options
-from .showing import check_files, listed, scored
+from .showing import check_files, scored
 
 
 @data_options

@@ -213,6 +213,9 @@ class NeuralDecoder(Decoder):
             outputs: Tensor = model(batch) if self.frozen else model(batch, channels)
             return outputs
 
+        if all(value is None for value in budget.values()):
+            per_epoch = -(-len(inputs) // recipe.batch_size)
+            budget = {"epochs": max(recipe.epochs, -(-recipe.least_updates // per_epoch))}
         signals = network.backbone.continuous and not self.frozen
         outcome = train(
             model,
@@ -223,7 +226,7 @@ class NeuralDecoder(Decoder):
             samples=len(inputs),
             batch_size=recipe.batch_size,
             validate=lambda: objective.validate(in_blocks(forward, held, place), held_targets),
-            **budget if any(value is not None for value in budget.values()) else {"epochs": recipe.epochs},
+            **budget,
             schedule=warm_cosine(recipe.warmup),
             clip=5.0,
             seed=self.seed,

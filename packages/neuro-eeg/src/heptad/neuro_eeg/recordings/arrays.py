@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from heptad.shared import InputError
 
+from ..wording import as_text
 from .formats import suffix
 from .staging import stage
-from .wording import as_text
 
 # These files are loaded whole.
 MOST_BYTES = 1 << 33

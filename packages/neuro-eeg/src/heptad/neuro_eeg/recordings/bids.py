@@ -10,9 +10,9 @@ import numpy as np
 from heptad.shared import InputError
 from heptad.shared.tables import read_table
 
+from ..wording import listed
 from .events import Events
 from .recording import Origin
-from .wording import listed
 
 if TYPE_CHECKING:
     from .sources import Entry

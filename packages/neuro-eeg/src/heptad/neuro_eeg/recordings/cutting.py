@@ -12,12 +12,12 @@ from heptad.shared import InputError
 
 from ..preparation import Preparation
 from ..trials import PER_TRIAL, Trials
+from ..wording import counted, listed
 from . import recording as layer
 from .cleaning import filter_notes, filtered, padding
 from .events import match_events
 from .planning import Plan, plan_precut, plan_recording
 from .recording import Opened, Precut, Recording
-from .wording import counted, listed
 
 Batches = Iterator[tuple[NDArray[np.int64], NDArray[Any]]]
 # Larger values would overflow when a decoder squares them in single precision.

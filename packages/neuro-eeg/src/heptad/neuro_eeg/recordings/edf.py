@@ -12,9 +12,9 @@ from heptad.shared import InputError
 
 from ..channels import Montage, why_not_eeg
 from ..preparation import microvolts_in
+from ..wording import counted
 from .events import Events
 from .recording import Recording
-from .wording import counted
 
 _ANNOTATIONS = ("EDF Annotations", "BDF Annotations")
 

@@ -9,13 +9,13 @@ from heptad.shared import InputError
 from ..channels import Montage
 from ..preparation import Preparation, Reading, microvolts_in
 from ..trials import PARTS, Trials
+from ..wording import as_text
 from .cutting import cut
 from .planning import settle
 from .raws import check_rate, renamed, unit_name
 from .recording import Precut
 from .table import split_codes
 from .units import size_notes, typical_deviation
-from .wording import as_text
 
 _COLUMNS = {"subject": "subjects", "session": "sessions", "run": "runs", "label": "labels", "file": "files"}
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from heptad.shared import InputError
 
 from ..preparation import Reading
+from ..wording import counted, listed
 from .clocks import SHORTEST_GAP, follow_clock, nominal_rate, seconds_per_tick
 from .columns import Columns, sort_columns, stated_rate
 from .events import MOST_CODES, Events, from_runs
@@ -23,7 +24,6 @@ from .recording import Origin, Recording
 from .staging import Scratch
 from .text_header import Header, read_header
 from .text_rows import Parsed, parse_rows
-from .wording import counted, listed
 
 CLOCK_AT_ONCE = 1 << 18
 

@@ -14,6 +14,7 @@ from heptad.shared import InputError
 from ..channels import Montage
 from ..preparation import Reading
 from ..trials import TEST, TRAIN, VALIDATION, Trials
+from ..wording import as_text, listed
 from .arrays import Variables, as_array, load, plain_key
 from .axes import channel_axis, spelt, stated_order, trial_order
 from .events import Events, from_codes, from_runs
@@ -23,7 +24,6 @@ from .recording import Opened, Origin, Precut, Recording
 from .stated import named_labels, one_each, stated_rate, stated_scale, stated_unit
 from .table import split_codes
 from .units import guess_gain, size_notes, typical_deviation
-from .wording import as_text, listed
 
 _PARTS = {"train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation": VALIDATION, "test": TEST}
 

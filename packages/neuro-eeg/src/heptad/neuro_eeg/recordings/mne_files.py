@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from heptad.shared import InputError
 
 from ..preparation import Reading, microvolts_in
+from ..wording import as_text
 from . import bids, edf
 from .epochs import open_epochs
 from .events import Events
@@ -22,7 +23,6 @@ from .formats import events_files, files_of, suffix
 from .raws import from_raw
 from .recording import Opened, Precut
 from .staging import stage
-from .wording import as_text
 
 # Epochs, and an EEGLAB file with the signal inside it, are loaded whole. The others have no limit.
 MOST_LOADED_BYTES = 1 << 33

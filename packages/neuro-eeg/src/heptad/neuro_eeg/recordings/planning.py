@@ -11,9 +11,9 @@ from heptad.shared import InputError
 
 from ..preparation import Preparation
 from ..trials import is_measurement
+from ..wording import counted, listed, natural
 from .events import PULSE, Events, match_events
 from .recording import Opened, Precut, Recording
-from .wording import counted, listed, natural
 
 # An event or a file that lasts longer than this many seconds is not taken for one trial unless --window says so.
 LONGEST_TRIAL = 60.0

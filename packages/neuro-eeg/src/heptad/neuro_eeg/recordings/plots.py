@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.signal import welch
 
+from ..wording import listed
 from .summary import Glimpse
 from .units import typical_deviation
-from .wording import listed
 
 MOST_TRACES = 32
 MOST_LABELS = 12

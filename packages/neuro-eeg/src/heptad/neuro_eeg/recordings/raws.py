@@ -13,10 +13,10 @@ from heptad.shared import InputError
 
 from ..channels import Montage
 from ..preparation import MICROVOLTS, Reading, microvolts_in
+from ..wording import listed
 from .events import Events, from_codes
 from .recording import PIECE, Recording, fetch, probe
 from .units import guess_gain, size_notes, typical_deviation
-from .wording import listed
 
 MOST_CHANNELS = 4096
 _STIMULUS = re.compile(r"status|stim?([ _]?\d+)?|stimulus|trig(ger)?s?|markers?|events?", re.IGNORECASE)

@@ -12,12 +12,12 @@ from heptad.shared import InputError
 from ..channels import channel_key
 from ..preparation import Preparation, Reading
 from ..trials import Trials, join
+from ..wording import condensed, counted, listed
 from .cutting import cut
 from .epochs import to_epochs
 from .planning import settle
 from .recording import Opened
 from .sources import Source, locate
-from .wording import condensed, counted, listed
 
 # The values that `read_trials` holds at most, at four bytes each.
 MOST_VALUES = 1 << 32

@@ -11,8 +11,8 @@ from heptad.shared import InputError
 
 from ..channels import Montage
 from ..trials import Trials
+from ..wording import listed
 from .events import Events
-from .wording import listed
 
 if TYPE_CHECKING:
     from mne.io import BaseRaw

@@ -14,10 +14,10 @@ from heptad.shared import InputError
 from heptad.shared.files import PathLike
 
 from ..preparation import Reading
+from ..wording import counted, listed, natural
 from . import bids, formats
 from .recording import Opened, Origin, Recording
 from .table import read_file_table
-from .wording import counted, listed, natural
 
 # A path, `mne.io.Raw` or `mne.Epochs`.
 Source = PathLike | Any

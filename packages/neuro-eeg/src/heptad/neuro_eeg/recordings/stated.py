@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from heptad.shared import InputError
 
 from ..preparation import Reading, microvolts_in
+from ..wording import as_text, listed
 from .arrays import Variables
 from .raws import check_rate
-from .wording import as_text, listed
 
 
 def stated_rate(variables: Variables, reading: Reading, row: int | None = None) -> float:

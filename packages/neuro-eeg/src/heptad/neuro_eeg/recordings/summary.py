@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from ..channels import channel_key
 from ..preparation import Reading
 from ..trials import PARTS, is_measurement
+from ..wording import condensed, listed, natural
 from .events import Events
 from .recording import PIECE, Opened, Recording, probe
 from .sources import Source, locate
-from .wording import condensed, listed, natural
 
 # Flat channels and spectra are judged at this many places along a recording, or on this many trials.
 PLACES = 24

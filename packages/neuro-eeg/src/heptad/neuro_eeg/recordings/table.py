@@ -14,9 +14,9 @@ from heptad.shared.files import read_text
 from heptad.shared.tables import Table, parse_table
 
 from ..trials import TEST, TRAIN, VALIDATION
+from ..wording import as_text
 from .events import Events
 from .recording import Origin
-from .wording import as_text
 
 MOST_BYTES = 1 << 27
 FILE_HEADINGS = ("file", "filename", "files", "path", "filepath", "recording", "fname")

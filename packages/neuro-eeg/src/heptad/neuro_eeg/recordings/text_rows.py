@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from heptad.shared import InputError
 
 from ..channels import is_electrode, why_not_eeg
+from ..wording import as_text
 from .columns import Columns
 from .staging import Scratch
 from .text_header import WHITESPACE, Header, text_stream
-from .wording import as_text
 
 # More than two weeks at 128 Hz.
 MOST_ROWS = 200_000_000

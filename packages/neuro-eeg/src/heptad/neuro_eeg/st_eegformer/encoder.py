@@ -85,6 +85,7 @@ class Encoder(Backbone):
     recipes: ClassVar = {
         "small": Recipe(
             epochs=20,
+            least_updates=200,
             batch_size=32,
             learning_rate=1e-3,
             weight_decay=0.05,
