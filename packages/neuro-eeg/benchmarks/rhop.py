@@ -29,7 +29,7 @@ from heptad.neuro_eeg.tfm_tokenizer.pretraining import pretrain_on_tokens
 from heptad.neuro_eeg.trials import TEST, TRAIN, VALIDATION
 
 SETS, SEEDS = ("bci_iv_2b", "eegmat"), range(5)
-EPOCHS = {"st-eegformer": 4, "tfm": 6, "biot": 6, "labram": 6}
+EPOCHS = {"st-eegformer": 3, "tfm": 6, "biot": 6, "labram": 6}
 HEADS = {
     **{name: (name, {}) for name in ("cls", "mean", "isqrt", "isice", "rhop")},
     "rhop, covariance in step 1": ("rhop", {"correlation": False}),
@@ -37,9 +37,11 @@ HEADS = {
     "rhop, no step 4": ("rhop", {"sparse": False}),
     "rhop, no class token": ("rhop", {"summary": False}),
     "rhop, scale-invariant": ("rhop", {"scale_invariant": True}),
+    "rhop, 2 segments": ("rhop", {"segments": 2}),
+    "rhop, 1 segment": ("rhop", {"segments": 1}),
 }
 # The scaling of each set with the best mean validation accuracy in the part "scalings".
-SCALING = {"bci_iv_2b": "channel", "eegmat": "channel"}
+SCALING = {"bci_iv_2b": "trial", "eegmat": "trial"}
 GAINED = ("cls", "isqrt", "rhop, covariance in step 1", "rhop", "rhop, scale-invariant")
 
 
@@ -202,9 +204,9 @@ def random():
 
 @cache
 def start_of(model):
-    """Return weights that have not seen bci_iv_2b. BIOT learns eegmat's labels, and LaBraM hidden tokens."""
-    if model == "labram":
-        return pretrain_on_tokens(corpus("eegmat"), model="labram", updates=300, batch_size=16, device="cpu")[0]
+    """Return weights that have not seen bci_iv_2b. BIOT learns eegmat's labels, and two others its hidden tokens."""
+    if model in ("tfm", "labram"):
+        return pretrain_on_tokens(corpus("eegmat"), model=model, updates=300, batch_size=16, device="cpu")[0]
     if model == "biot":
         other, decoder = load("eegmat"), NeuralDecoder("biot", scaling="trial", epochs=6, batch_size=16, device="cpu")
         return decoder.fit(other.part(TRAIN), validation=other.part(VALIDATION)).network_.backbone
