@@ -72,10 +72,10 @@ def test_at_most_one_family_in_twenty_reports_a_difference_on_null_scores(monkey
     for _ in range(300):
         scores = generator.normal(0.7, 0.1, 9) + generator.normal(0, 0.03, (3, 9))
         false.append(any(test.significant for test in findings(tables(scores))))
-        # Each decoder happens to suit some test subjects, whoever it was trained on.
-        crossed = scores[:, None] + generator.normal(0, 0.01, (3, 9, 9))
+        # Each decoder happens to suit some subjects, whether it is scored or trained on them.
+        crossed = scores[:, None] + 0.5 * scores[:, :, None] + generator.normal(0, 0.01, (3, 9, 9))
         cells = [{(i, j): each[i, j] for i in range(9) for j in range(9) if i != j} for each in crossed]
         transfer.append(any(t.significant for t in findings({(name, 3): c for name, c in enumerate(cells)})))
         rows_alone.append(any(test.significant for test in findings(tables(crossed.mean(2)))))
     assert 0 < np.mean(false) <= 0.05
-    assert np.mean(transfer) <= 0.05 < 0.5 < np.mean(rows_alone)
+    assert np.mean(transfer) <= 0.05 < 0.25 < np.mean(rows_alone)

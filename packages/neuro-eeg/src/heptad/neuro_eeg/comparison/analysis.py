@@ -87,12 +87,24 @@ def _gap(one: float, other: float) -> float:
 
 
 def _views(table: Table, protocol: int) -> list[Array]:
-    """Return a value per subject of the rows and, under protocols 3 and 6, also one per subject that is scored.
+    """Return a value per subject of the rows. Protocols 3 and 6 add one per scored subject, and the jackknife's.
 
     Those protocols' rows share their test subjects. A decoder that happens to suit one of them gains in every row, so
-    a test of the rows alone finds differences that are not there.
+    a test of the rows alone finds differences that are not there. A subject is also both trained on and scored, and
+    only its pseudo-value n·mean − (n − 1)·(the mean without it in either role) holds both of its effects.
     """
-    return [np.array(list(_means(table, axis).values())) for axis in range(1 + (protocol in CROSSED))]
+    rows = np.array(list(_means(table, 0).values()))
+    if protocol not in CROSSED:
+        return [rows]
+    views, values, cells = (
+        [rows, np.array(list(_means(table, 1).values()))],
+        np.array(list(table.values())),
+        np.array(list(table)),
+    )
+    without = [values[(cells != subject).all(1)] for subject in np.unique(cells)]
+    if all(map(len, without)):
+        views.append(len(without) * values.mean() - (len(without) - 1) * np.array([rest.mean() for rest in without]))
+    return views
 
 
 def _means(table: Table, axis: int) -> dict[str, float]:

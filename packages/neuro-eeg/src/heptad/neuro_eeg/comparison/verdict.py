@@ -62,8 +62,8 @@ def doubts_of_tests(result: Comparison) -> list[str]:
     if crossed := sorted(tested & set(CROSSED)):
         warnings.append(
             f"Under {counted('protocol', crossed)}, the scores of different subjects are not independent, since they "
-            "share their test subjects. A finding there must hold both by the subject that was trained on and by the "
-            "subject that was scored."
+            "share their test subjects. A finding there must also hold by the subject that was scored, and by a "
+            "jackknife that leaves each subject out in both roles."
         )
     return warnings
 
