@@ -1,6 +1,7 @@
 """Learning a vocabulary and learning from it, on synthetic rhythms. This file is also the script that torchrun runs."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -72,7 +73,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
     unbroken, _ = train_tokenizer(corpus(), **options)
 
     def interrupt(fraction, remark):
-        os.kill(os.getpid(), 2)
+        signal.raise_signal(signal.SIGTERM)
 
     assert train_tokenizer(corpus(), out=tmp_path, on_progress=interrupt, **options)[1].updates < 6
     train_tokenizer(corpus(), out=tmp_path, resume=True, **options)

@@ -9,8 +9,9 @@ from heptad.shared.command import Json, Plot, Seed, note, progress, report
 from heptad.shared.pictures import save_figure
 
 from ..preparation import Preparation, Reading
+from ..wording import listed
 from .options import Data, Device, data_options
-from .showing import check_files, listed
+from .showing import check_files
 
 
 @data_options

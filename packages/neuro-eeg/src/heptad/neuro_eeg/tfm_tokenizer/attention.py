@@ -1,5 +1,6 @@
 """Transformers with linear attention."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -9,10 +10,10 @@ def linear_attention(queries: Tensor, keys: Tensor, values: Tensor, heads: int) 
 
     The queries' softmax is over a head's d features, and the keys' over the positions.
     """
-    q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (queries, keys.softmax(1), values))
+    q, k, v = (torch.unflatten(x, -1, (heads, -1)).transpose(1, 2) for x in (queries, keys.softmax(1), values))
     q, (positions, size) = q.softmax(-1), q.shape[2:]
     # The product is associative, and over few positions the other order is the smaller one.
-    attended = (q @ k.mT * size**-0.5) @ v if positions <= size else q @ (k.mT @ v * size**-0.5)
+    attended: Tensor = (q @ k.mT * size**-0.5) @ v if positions <= size else q @ (k.mT @ v * size**-0.5)
     return attended.transpose(1, 2).flatten(2)
 
 

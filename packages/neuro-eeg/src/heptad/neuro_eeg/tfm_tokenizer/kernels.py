@@ -26,8 +26,8 @@ def pooled_bands(path: Any, frames: Tensor, groups: int) -> Tensor:
     count, patches, _ = frames.shape
     width, columns = path.embedding.layers[0].out_features, patches * _FRAMES
     x, normed, attended, qkv, hidden = (np.empty((n * width, columns), np.float32) for n in (1, 1, 1, 3, 4))
-    blocks = torch.nn.functional.pad(frames, (0, 0, 0, 0, 0, -count % _FRAMES)).unflatten(0, (-1, _FRAMES))
-    stems = [
+    blocks = torch.unflatten(torch.nn.functional.pad(frames, (0, 0, 0, 0, 0, -count % _FRAMES)), 0, (-1, _FRAMES))
+    stems: list[tuple[Any, ...]] = [
         (layer.weight, *_arrays(layer.bias, norm.weight, norm.bias), norm.num_groups)
         for layer, norm in zip(path.embedding.layers, path.embedding.norms, strict=True)
     ]
@@ -67,7 +67,7 @@ def pooled_bands(path: Any, frames: Tensor, groups: int) -> Tensor:
             as_x.addmm_(narrow, as_hidden)
             x += second[3][:, None]
         torch.mm(pooling, as_x.view(width, groups, -1, _FRAMES).transpose(1, 2).flatten(2).flatten(0, 1), out=result)
-    outputs: Tensor = pooled.unflatten(2, (groups, _FRAMES)).permute(0, 3, 2, 1).flatten(0, 1)[:count]
+    outputs = torch.unflatten(pooled, 2, (groups, _FRAMES)).permute(0, 3, 2, 1).flatten(0, 1)[:count]
     return outputs.add(path.pooling.bias)
 
 

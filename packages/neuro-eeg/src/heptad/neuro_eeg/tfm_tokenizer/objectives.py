@@ -85,7 +85,9 @@ class Reconstruction:
     def validate(self) -> dict[str, float]:
         """Return the unmasked error as a share of that of the held-out mean spectrum, and how the codes are used."""
         tokenizer, errors, tokens, spectra = self.tokenizer, [], [], []
-        for block in (block for part in self.validation for block in part.split(max(1, (1 << 16) // part.shape[1]))):
+        for block in (
+            block for part in self.validation for block in torch.split(part, max(1, (1 << 16) // part.shape[1]))
+        ):
             scaled = block.to(tokenizer.codebook.device)
             result = tokenizer(scaled)
             errors.append(result.error.flatten().cpu())
@@ -153,7 +155,7 @@ class MaskedTokens(nn.Module):
         """Return the cross-entropy in nats beside that of the tokens' frequencies, and the share predicted exactly."""
         generator, sums = np.random.default_rng(0), np.zeros(4)
         for part in self.held:
-            for rows in torch.arange(len(part.targets)).split(max(1, 2048 // part.targets[0].numel())):
+            for rows in torch.split(torch.arange(len(part.targets)), max(1, 2048 // part.targets[0].numel())):
                 hidden = torch.from_numpy(generator.random(part.targets[rows].shape) < 0.5)
                 logits, targets = self(part, rows, hidden).flatten(0, 2).cpu(), part.targets[rows].flatten()
                 loss = functional.cross_entropy(logits, targets, reduction="sum")

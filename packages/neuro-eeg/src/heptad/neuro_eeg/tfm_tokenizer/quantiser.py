@@ -34,7 +34,7 @@ class Quantiser(nn.Module):
         rows = functional.pad(z.reshape(-1, z.shape[-1]), (0, 1), value=1.0)
         size = min(len(rows), _BLOCK // codes.shape[1] * (1 if z.is_cpu else 64))
         scores, found = rows.new_empty(size, codes.shape[1]), []
-        for block in rows.split(size):
+        for block in torch.split(rows, size):
             each = torch.mm(block, codes, out=scores[: len(block)])
             # NumPy's argmax is vectorised, and several times quicker than torch's.
             found.append(torch.from_numpy(each.numpy().argmax(1)) if z.is_cpu else each.argmax(1))

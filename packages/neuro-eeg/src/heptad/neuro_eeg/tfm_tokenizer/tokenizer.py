@@ -17,7 +17,8 @@ from .quantiser import Quantiser
 from .spectra import BAND, FRAME, HOP, SFREQ, count_frames, from_windows, normalise, smooth, spectrogram, to_windows
 
 _POOLED = 4  # the frequency path ends with this many groups of bands
-_SAMPLES = 1 << 19  # resampled, or scaled and transformed, at once
+# The samples that are resampled at once, and those that are encoded at once.
+_RESAMPLED, _ENCODED = 1 << 19, 1 << 16
 
 
 class Embedding(nn.Module):
@@ -135,7 +136,7 @@ class Tokenizer(nn.Module):
         """Reconstruct the whole spectrogram of scaled windows (batch, L) from each view's tokens."""
         z = self.encode(scaled, masks)
         codes, tokens, loss = self.quantiser(z)
-        decoded = self.decode(codes.flatten(0, 1)).unflatten(0, z.shape[:2])
+        decoded = self.decode(codes.flatten(0, 1)).view(*z.shape[:3], -1)
         return Pass(z, tokens, (decoded - self.spectra(scaled, target=True)).square().mean(-1), loss)
 
     @torch.no_grad()
@@ -144,12 +145,12 @@ class Tokenizer(nn.Module):
         windows, training, found = to_windows(signals, self.frames), self.training, []
         self.eval()
         try:
-            for block in windows.flatten(0, -2).split(max(1, _SAMPLES // 8 // windows.shape[-1])):
+            for block in torch.split(windows.flatten(0, -2), max(1, _ENCODED // windows.shape[-1])):
                 scaled = normalise(block.to(self.codebook.device), self.design.bins).to(self.codebook.dtype)
                 found.append(self.quantiser.nearest(self.encode(scaled)[0]).to(signals.device))
         finally:
             self.train(training)
-        return from_windows(torch.cat(found).unflatten(0, windows.shape[:-1]), count_frames(signals.shape[-1]))
+        return from_windows(torch.cat(found).view(*windows.shape[:-1], -1), count_frames(signals.shape[-1]))
 
     def tokenize(self, signals: ArrayLike, sfreq: float) -> NDArray[np.int32]:
         """Return the tokens (…, T) of signals (…, samples) of at least 1 s, at `sfreq` Hz and in any unit."""
@@ -163,7 +164,7 @@ class Tokenizer(nn.Module):
         if not 1 <= sfreq <= 200_000:
             raise InputError(f"the rate must be from 1 to 200,000 Hz, not {sfreq}")
         rows, found = array.reshape(-1, array.shape[-1]), []
-        for block in np.array_split(rows, max(1, min(len(rows), rows.size // _SAMPLES))):
+        for block in np.array_split(rows, max(1, min(len(rows), rows.size // _RESAMPLED))):
             if not np.isfinite(block).all():
                 raise InputError("the signals hold NaN or infinity")
             found.append(self.tokens(torch.from_numpy(np.array(resample(block, sfreq, SFREQ), np.float32))).numpy())

@@ -49,7 +49,7 @@ class Tokens:
     @property
     def times(self) -> NDArray[np.float64]:
         """The seconds from a trial's onset to the start of the second that each token describes."""
-        return np.arange(self.tokens.shape[2]) * (HOP / SFREQ)
+        return np.arange(self.tokens.shape[2], dtype=np.float64) * (HOP / SFREQ)
 
     def save(self, path: PathLike) -> None:
         """Write .npz with the trials' origins and the vocabulary, or .csv with a row per trial and channel."""
@@ -167,7 +167,7 @@ class _Moments:
     def add(self, signals: NDArray[np.float32], tokens: NDArray[np.int32]) -> None:
         size = max(1, (1 << 18) // signals.shape[-1])
         rows, labels = torch.tensor(signals).flatten(0, 1), torch.from_numpy(tokens).flatten(0, 1)
-        for block, own in zip(rows.split(size), labels.split(size), strict=True):
+        for block, own in zip(torch.split(rows, size), torch.split(labels, size), strict=True):
             windows = spectrogram(normalise(to_windows(block, self.frames), self.bins), self.bins)
             spectra = from_windows(windows.movedim(-1, 0), own.shape[1]).flatten(1).T.double().contiguous()
             self.magnitudes.index_add_(0, own.flatten(), spectra)
