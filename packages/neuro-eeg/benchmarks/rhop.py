@@ -1,4 +1,4 @@
-"""RHOP beside pyRiemann and the other heads: `make bench M=rhop`, about 25 minutes on one core.
+"""RHOP beside pyRiemann and the other heads: `make bench M=rhop`, about 15 minutes on one core.
 
 The primary comparison is the `small` RHOP against the class token, on the shipped ST-EEGFormer, frozen. Every head has
 the same probe, whose penalty is chosen on validation data. A probe is deterministic, so a seed draws the 80% of the
