@@ -162,9 +162,9 @@ PARTS = [classical, other_sets, peers, null_scores, six_protocols]
 NEEDS_DATA = [part for part in PARTS if part is not null_scores]
 
 
-def show(results):
+def show(results, parts=PARTS):
     """Print the tables of the parts that have run. A reference figure follows ours in brackets."""
-    for part in PARTS:
+    for part in parts:
         for key, row in results.get(part.__name__, {}).items():
             print(f"\n{part.__name__}: {key}")
             if "summaries" not in row:

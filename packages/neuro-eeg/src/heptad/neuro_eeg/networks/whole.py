@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -17,7 +18,7 @@ class WholeNetwork(Backbone):
 
     name = "braindecode"
     flexible = False
-    recipes: ClassVar = {"paper": Recipe(learning_rate=1e-3, head="own")}
+    recipes: ClassVar = {"paper": Recipe(learning_rate=1e-3, least_updates=400, head="own")}
 
     def __init__(self, model: str, options: dict[str, Any], shape: dict[str, Any] | None = None) -> None:
         super().__init__(model=model, options=options, shape=None)
@@ -26,7 +27,7 @@ class WholeNetwork(Backbone):
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(learning_rate=3e-3, head="own") if self.settings["model"] == "eegnet" else super().recipe
+        return replace(super().recipe, learning_rate=3e-3) if self.settings["model"] == "eegnet" else super().recipe
 
     def adopt(self, shape: Shape) -> None:
         model, wanted = self.settings["model"], vars(shape) | {"channels": list(shape.channels)}
