@@ -66,6 +66,14 @@ def test_classes_that_are_recordings_or_people_are_split_by_subject_alone(labels
     assert with_split(split, by_subject=False, test=True) is split
 
 
+def test_validating_on_a_part_of_a_classs_one_recording_gets_a_warning():
+    runs = np.where(NUMBERS < 60, NUMBERS // 15, NUMBERS // 30)
+    trials = make(NUMBERS // 30 % 2, subjects=NUMBERS // 60, runs=runs)
+    notes = with_split(trials, by_subject=False, test=False).notes
+    assert "too good, since the class '0' of subject 1 is one recording" in notes[-1]
+    assert "too good" not in " ".join(with_split(trials.take(slice(60)), by_subject=False, test=False).notes)
+
+
 def test_the_seed_chooses_the_subjects():
     trials = make(subjects=NUMBERS // 12)
     chosen = [parts(with_split(trials, by_subject=True, test=False, seed=seed), "subjects") for seed in (0, 0, 1)]

@@ -10,20 +10,27 @@ _RENAMED = {"T3": "T7", "T4": "T8", "T5": "P7", "T6": "P8"}
 _ROWS = "N|FP|AFP|AF|AFF|F|FFC|FFT|FC|FT|FCC|FTT|C|T|CCP|TTP|CP|TP|CPP|TPP|P|PPO|PO|POO|O|OI|I"
 _SCALP = re.compile(rf"({_ROWS})(Z|([1-9]|10)H?)", re.ASCII)
 _PREFIX = re.compile(r"^(EEG[\s_.:-]*|POL\s+)", re.IGNORECASE)
-_COMMON_REFERENCE = re.compile(r"[\s_:-]+(REF\d?|LE|AVG?|AR|CAR)$", re.IGNORECASE)
+_COMMON_REFERENCE = re.compile(r"[\s_:-]+(REF\d?|C?LE|LER|AVG?|AR|CAR)$", re.IGNORECASE)
 _EAR_REFERENCE = re.compile(r"(\w+)\s*[_:/-]\s*([AM][12]|A1\+?A2|M1\+?M2|A12)", re.IGNORECASE)
+_SHAFT = re.compile(r"(HR|ACC|LOC|ROC|TEMP) ?[0-9]+(-.+)?")
 # The kinds of channel that MNE measures in volts on or in the head.
 BRAIN_TYPES = ("eeg", "seeg", "ecog", "dbs")
+MARKED_BAD = "the file marks it as bad"
 # Each pattern is searched for in a name's words, which are in capitals with one space between them.
 _OTHER_SIGNALS = {
-    "heart": r"\b[A-Z]?E[CK]G|E[CK]G\b|\b(PPG|PLETH\w*|PULSE|HEART\w*|HR|BVP)\b",
-    "eyes": r"EOG|\b(LOC|ROC|[HV]EO[A-Z]?|EYE\w*|PUPIL\w*|BLINK\w*)\b",
-    "muscles": r"EMG|\b(CHIN|LEG|SUBMENTAL|TIBIAL?\w*)\b",
-    "breathing": r"\b(RESP\w*|\w*FLOW|THOR\w*|ABD\w*|CHEST|NASAL|SNOR\w*|S[AP]O 2|(ET)?CO 2|OSAT|BREATH\w*)\b",
+    "heart": r"\b[A-Z]?E[CK]G|E[CK]G\b|\b(PPG|PLET\w*|PULSE|HEART\w*|H ?R|BVP)\b",
+    "eyes": r"EOG|\b(LOC|ROC|[HV]EO[A-Z]?|EYE\w*|PUPIL\w*|BLINK\w*)\b|^E [12] ([AM] [12]|FPZ)$",
+    "muscles": r"EMG|\b(CHIN|[LR]?LEG|SUBMENTAL|TIBIAL?\w*)\b",
+    "breathing": (
+        r"\b(RESP\w*|\w*FLOW|THOR\w*|ABD\w*|CHEST|NASAL|SNOR\w*|S[AP]O 2|(ET)?CO 2|OSAT|BREATH\w*|EFFORT|THERM\w*|"
+        r"CANNULA|PTAF|CPAP|PRESSURE)\b"
+    ),
     "skin": r"\b(GSR|EDA|TEMP|TEMPERATURE)\b",
-    "motion": r"\b(ACC[XYZ]?|ACCEL\w*|GYRO?[XYZ]?|GYROSCOPE|MAG[XYZ]|MAGNETO\w*|MOTION|POSITION|[XYZ] DIR)\b",
-    "events": r"\b(STATUS|STIM?|STIMULUS|TRIG\w*|MARKERS?|EVENTS?|PHOTIC|ANNOTATIONS?)\b",
-    "an auxiliary input": r"\b(AUX\w*|MISC|EXG \d$|ERG|ANALOG|DIGITAL|AUDIO|PHOTO\w*)\b|^DC \d+$",
+    "motion": r"\b(ACC[XYZ]?|ACCEL\w*|GYRO?[XYZ]?|GYROSCOPE|MAG[XYZ]|MAGNETO\w*|MOTION|POSITION|BODY|[XYZ] DIR)\b",
+    "events": r"\b(STATUS|STIM?|STIMULUS|TRIG\w*|TRG|TTL|SYNC|MARK(ER)?S?|EVENTS?|PHOTIC|ANNOTATIONS?)\b",
+    "an auxiliary input": (
+        r"\b(AUX\w*|MISC|EXG \d$|ERG|ANALOG|DIGITAL|AUDIO|SOUND|LIGHT|PHOTO\w*|DIODE|VNS)\b|^DC \d+( DC)?$"
+    ),
     "the recorder's state": (
         r"\b(BATTERY|COUNTER|PACKET\w*|TIME|TIMESTAMPS?|SAMPLE|INDEX|INTERPOLATED|QUALITY|IMPEDANCE|C?Q [A-Z]+|"
         r"VALIDATION|IBI|BURSTS|SUPPR)\b"
@@ -74,7 +81,9 @@ def why_not_eeg(name: str, kind: str = "eeg") -> str | None:
     # Contacts in the brain have names such as LOC1 and TEMP3, so their type is believed.
     if kind != "eeg" or is_electrode(name):
         return None
-    words = " ".join(re.findall(r"[A-Z]+|\d+", name.upper()))
+    if channel_key(name).startswith("$"):
+        return "its name suggests a Nihon Kohden amplifier's own reference"
+    words = " ".join(re.findall(r"[A-Z]+|\d+", _PREFIX.sub("", name.strip()).upper()))
     return next((f"its name suggests {what}" for what, form in _OTHER_SIGNALS.items() if re.search(form, words)), None)
 
 
@@ -106,8 +115,14 @@ class Montage:
         kinds = kinds or ["eeg"] * len(names)
         if set(kinds) <= {"misc", "stim"}:  # `mne.create_info` was given no types
             kinds = ["eeg" if kind == "misc" else kind for kind in kinds]
+        # EDF has no type for contacts in the brain. So many channels of one name are a depth electrode.
+        shafts = [found[1] if (found := _SHAFT.fullmatch(key)) else "" for key in map(channel_key, spellings)]
+        kinds = [
+            "seeg" if kind == "eeg" and shaft and shafts.count(shaft) > 6 else kind
+            for kind, shaft in zip(kinds, shafts, strict=True)
+        ]
         reasons = [
-            why_not_eeg(spelling, kind) or ("the file marks it as bad" if place in bad else None)
+            why_not_eeg(spelling, kind) or (MARKED_BAD if place in bad else None)
             for place, (spelling, kind) in enumerate(zip(spellings, kinds, strict=True))
         ]
         return cls(tuple(names), tuple(spellings), {n: why for n, why in zip(names, reasons, strict=True) if why})
@@ -116,6 +131,12 @@ class Montage:
     def kept(self) -> tuple[str, ...]:
         """The names of the channels that are read by default."""
         return tuple(name for name in self.names if name not in self.ignored)
+
+    @property
+    def lookalikes(self) -> list[str]:
+        """The channels that have an electrode's name by chance: C3 in a file that counts on to C11, as BioSemi's do."""
+        rows = {name[:-2] for name in map(channel_key, self.names) if name.endswith("11")}
+        return [name for name in self.kept if is_electrode(name) and name.upper().rstrip("0123456789") in rows]
 
     def find(self, name: str) -> int | None:
         """Return the place of a channel under any spelling, or None."""

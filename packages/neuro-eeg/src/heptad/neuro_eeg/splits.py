@@ -75,6 +75,8 @@ def with_split(trials: Trials, *, by_subject: bool, test: bool, seed: int = 0) -
         if by_subject and len(groups) > 1:
             notes.append(f"{len(groups)} subjects are too few to hold one out for the {_NAMES[part]} part.")
         notes += _within(study, pools, split, part)
+        if doubts := [why for pool in pools if reasons and part in split[pool] for why in _obstacles(study, [pool])]:
+            notes.append(f"Scores on the {_NAMES[part]} part may be too good, since {doubts[0]}.")
     if np.array_equal(split, trials.split) and not notes:
         return trials
     if test and not (split == TEST).any():

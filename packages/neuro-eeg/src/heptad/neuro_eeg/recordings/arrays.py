@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from heptad.shared import InputError
 
 from ..wording import as_text
-from .formats import suffix
+from .formats import Counting, suffix
 from .staging import stage
 
 # These files are loaded whole.
@@ -48,8 +48,9 @@ def plain_key(name: str) -> str:
 class Variables:
     """A file's variables, with those within structures under dotted names. Each serves one purpose at most."""
 
-    def __init__(self, values: Mapping[str, Any], file: str) -> None:
+    def __init__(self, values: Mapping[str, Any], file: str, matlab: bool, counting: Counting) -> None:
         self.file, self.values, self.used = file, dict(_flat(values, "", 0)), dict[str, str]()
+        self.matlab, self.counting, self.notes = matlab, counting, list[str]()
 
     def candidates(self, purpose: str) -> Iterator[str]:
         """Yield the names of the variables that may serve a purpose, the likeliest first."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from heptad.shared import InputError
 
+from ..channels import MARKED_BAD, Montage, channel_key
 from ..preparation import Preparation
 from ..trials import PER_TRIAL, Trials
 from ..wording import counted, listed
@@ -26,8 +27,12 @@ LARGEST = 1e15
 
 @dataclass(frozen=True)
 class Picks:
-    """Places among a file's channels: those to return, those of them that can spoil a trial, and the reference."""
+    """Places among a file's channels: those to return, those of them that can spoil a trial, and the reference.
 
+    `names` are those of the channels to return.
+    """
+
+    names: list[str]
     shown: list[int]
     judged: list[int]
     reference: list[int]
@@ -49,6 +54,12 @@ def is_average(preparation: Preparation) -> bool:
     return [name.lower() for name in preparation.reference or ()] in (["average"], ["avg"], ["car"])
 
 
+def _places(montage: Montage, names: Sequence[str], needed: dict[int | None, str]) -> list[int]:
+    """Return the places of those of `names` that the file has. A model's channel is the one that the model gets."""
+    own = {name: place for place, name in needed.items()}
+    return list(dict.fromkeys(at for name in names if (at := own.get(name, montage.find(name))) is not None))
+
+
 def pick_channels(part: Opened, preparation: Preparation, needs: Sequence[str] | None) -> Picks:
     """Decide which channels are read. Those of `needs` that are missing are left for the decoder to report."""
     montage, notes = part.montage, []
@@ -61,14 +72,24 @@ def pick_channels(part: Opened, preparation: Preparation, needs: Sequence[str] |
 
     if needs is None:
         refuse(preparation.channels or (), "")
+        if len(montage.places(preparation.channels or ())) < len(preparation.channels or ()):
+            raise InputError(f"{part.file}: --channels names one of its channels twice; it has {listed(montage.names)}")
+    # Of two channels for one electrode, such as C3-M1 and C3-M2, a model gets the one that it was trained on.
+    spelt = {channel_key(name): name for name in preparation.channels or () if name in montage.spellings}
+    needed = {montage.find(spelt.get(channel_key(name), name)): name for name in needs or ()}
     kept = montage.places(montage.kept)
-    judged = montage.places(needs or preparation.channels or montage.kept) or kept
+    judged = [place for place in needed if place is not None] if needs else montage.places(preparation.channels or ())
+    judged = judged or kept
     if not judged:
         reasons = listed(f"{name} ({why})" for name, why in montage.ignored.items())
         raise InputError(f"{part.file}: has no EEG channel, only {reasons}. Name those to read with --channels")
     # With the other channels beside them, the decoder can say what the file has in place of the missing ones.
-    shown = list(dict.fromkeys(judged + kept)) if needs and len(judged) < len(needs) else judged
-    reference = judged if is_average(preparation) else montage.places(preparation.reference or ())
+    keys = set(map(channel_key, needs or ()))
+    others = [place for place in kept if place not in judged and channel_key(montage.names[place]) not in keys]
+    shown = judged + others if needs and len(judged) < len(needs) else judged
+    own = {place: montage.names[place] for place in shown}
+    names = [name if channel_key(name) == channel_key(needed.get(at, name)) else needed[at] for at, name in own.items()]
+    reference = judged if is_average(preparation) else _places(montage, preparation.reference or (), needed)
     if preparation.reference and not is_average(preparation):
         refuse([name for name in preparation.reference if name not in (needs or ())], " for the reference")
         if missing := [name for name in preparation.reference if montage.find(name) is None]:
@@ -77,9 +98,17 @@ def pick_channels(part: Opened, preparation: Preparation, needs: Sequence[str] |
         raise InputError(f"{part.file}: its one channel cannot be its own reference")
     if left := [name for name in montage.ignored if montage.find(name) not in shown]:
         notes.append(f"Left out {listed(f'{name} ({montage.ignored[name]})' for name in left)}.")
+    used = [montage.names[place] for place in dict.fromkeys(judged + reference)]
+    if bad := [name for name in used if montage.ignored.get(name) == MARKED_BAD]:
+        notes.append(f"{part.file}: marked as bad, and used all the same: {listed(bad)}.")
+    if alike := [name for name in montage.lookalikes if name in used]:
+        notes.append(
+            f"The channels are numbered in rows, so {listed(alike, 4)} may not be the 10-20 electrodes that they are "
+            "taken for; --names gives them other names."
+        )
     if needs and (unused := [montage.names[place] for place in kept if place not in judged]):
         notes.append(f"The model does not use {listed(unused)}.")
-    return Picks(shown, judged, reference, tuple(notes))
+    return Picks(names, shown, judged, reference, tuple(notes))
 
 
 def cut(
@@ -103,14 +132,14 @@ def cut(
     else:
         plan = plan_recording(part, preparation, labelled)
         batches = _stretches(part, plan, picks, preparation, dropped)
-    names = [part.montage.names[place] for place in picks.shown]
+    names, used = picks.names, {part.montage.names[place] for place in picks.shown}
     shared = {
         "tmin": plan.tmin,
         "preparation": replace(preparation, reference=tuple(part.montage.names[place] for place in picks.reference))
         if is_average(preparation)
         else preparation,
         "ignored": tuple(
-            name for name in dict.fromkeys([*part.montage.names, *part.montage.ignored]) if name not in names
+            name for name in dict.fromkeys([*part.montage.names, *part.montage.ignored]) if name not in used
         ),
         "notes": (*part.notes, *picks.notes, *plan.notes, *filter_notes(sfreq, preparation)),
     }

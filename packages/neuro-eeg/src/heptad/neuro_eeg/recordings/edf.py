@@ -1,6 +1,7 @@
 """What MNE passes over in EDF and BDF: repeated names, missing units, differing rates, and gaps between records."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,18 +11,23 @@ from numpy.typing import NDArray
 
 from heptad.shared import InputError
 
-from ..channels import Montage, why_not_eeg
+from ..channels import Montage, is_electrode, why_not_eeg
 from ..preparation import microvolts_in
 from ..wording import counted
-from .events import Events
-from .recording import Recording
+from .events import Events, from_codes
+from .raws import is_stimulus
+from .recording import PIECE, Recording
 
 _ANNOTATIONS = ("EDF Annotations", "BDF Annotations")
+_OTHER_UNIT = re.compile(r"%|bpm|(deg ?|°)[cf]|db|lu?x|mmhg|cmh2o|mbar|l/(min|s)|m?g|k?ohms?|us|hz|boolean")
 
 
 @dataclass(frozen=True)
 class Header:
-    """For each signal, its label, its unit and its samples in a record. `width` is the bytes in a sample."""
+    """For each signal, its label, its unit and its samples in a record. `width` is the bytes in a sample.
+
+    `ranges` has the least and the greatest physical values, and then the digital ones, as text.
+    """
 
     labels: list[str]
     dimensions: list[str]
@@ -30,6 +36,7 @@ class Header:
     seconds: float
     width: int
     discontinuous: bool
+    ranges: list[list[bytes]]
 
     def spellings(self, raw: Any) -> list[str]:
         """Return the labels of a `Raw`'s channels, without the numbers that MNE gives to repeated ones."""
@@ -44,13 +51,19 @@ class Header:
         extras["units"][known] = stated[known] / 1e6
         return np.where(extras["units"] == 1, np.where(known, 1e6, np.nan), extras["units"] * 1e6)
 
+    def no_voltage(self, place: int) -> bool:
+        """Whether a signal that is named for no electrode is measured in something other than volts."""
+        return bool(_OTHER_UNIT.fullmatch(self.dimensions[place].lower())) and not is_electrode(self.labels[place])
+
     def too_fast(self) -> list[str]:
         """Return the other signals that are faster than the EEG, to whose rate MNE would bring all."""
-        pairs = [
-            (label, count) for label, count in zip(self.labels, self.samples, strict=True) if label not in _ANNOTATIONS
-        ]
-        fastest = max((count for label, count in pairs if not why_not_eeg(label)), default=max(self.samples))
-        return [label for label, count in pairs if count > fastest and "events" not in (why_not_eeg(label) or "")]
+        pairs = list(zip(self.labels, self.samples, strict=True))
+        likely = [n for place, (label, n) in enumerate(pairs) if not why_not_eeg(label) and not self.no_voltage(place)]
+        if named := [count for label, count in pairs if is_electrode(label)]:
+            # A few sensors with unknown names do not set the rate for the electrodes.
+            likely = named + [count for count in likely if likely.count(count) > max(3, len(named))]
+        fastest = max(likely or self.samples)
+        return [label for label, count in pairs if count > fastest and label not in _ANNOTATIONS]
 
 
 def read_header(file: Path, path: Path) -> Header:
@@ -79,23 +92,64 @@ def read_header(file: Path, path: Path) -> Header:
     dimensions = [
         cell.replace(b"\xc2\xb5", b"u").replace(b"\xce\xbc", b"u").decode("latin-1") for cell in column(96, 8)
     ]
-    return Header(labels, dimensions, samples, records, seconds, 2 + (start[0] == 255), start[193:197] == b"DF+D")
+    width, ranges = 2 + (start[0] == 255), [column(offset, 8) for offset in (104, 112, 120, 128)]
+    return Header(labels, dimensions, samples, records, seconds, width, start[193:197] == b"DF+D", ranges)
+
+
+def stimuli(header: Header, file: Path) -> Events | None:
+    """Return the events of the first stimulus channel that has any, or None if no channel is named as one.
+
+    Each is read at its own rate. MNE would resample it, and would take a code that is stored as 1.99998 for 1.
+    """
+    places = [place for place, label in enumerate(header.labels) if is_stimulus(label)]
+    for place in places:
+        sure = header.labels[place].lower() in ("status", "trigger")
+        biosemi, rate = sure and header.width == 3, header.samples[place] / (header.seconds or 1)
+        # BioSemi keeps the amplifier's state above the 16 trigger lines.
+        pieces = (piece % (1 << 16) for piece in _digital(header, file, place))
+        events = from_codes(pieces if biosemi else _codes(header, file, place, sure), rate, idle_bits=biosemi)
+        # A channel that is a stimulus by its name alone may hold a voltage.
+        if len(events) and all(label.isdecimal() for label in events.counts()):
+            return events
+    return Events.of() if places else None
+
+
+def _digital(header: Header, file: Path, place: int) -> Iterator[NDArray[np.int64]]:
+    """Yield one signal's stored numbers in pieces."""
+    offsets = np.cumsum([0, *header.samples]) * header.width
+    size, sign = int(offsets[-1]), 1 << (8 * header.width - 1)
+    with file.open("rb") as stream:
+        stream.seek(256 * (1 + len(header.labels)))
+        while header.samples[place] and len(block := stream.read(size * max(1, PIECE // size))) >= size:
+            records = np.frombuffer(block, np.uint8, len(block) // size * size).reshape(-1, size)
+            cells = records[:, offsets[place] : offsets[place + 1]].reshape(-1, header.width)
+            yield ((cells @ 256 ** np.arange(header.width, dtype=np.int64)) ^ sign) - sign
+
+
+def _codes(header: Header, file: Path, place: int, sure: bool) -> Iterator[NDArray[Any]]:
+    """Yield a signal's physical values, as whole numbers if it is `sure` to hold codes or they were stored as such."""
+    low, high, least, most = (float(row[place].strip(b"\0 ").replace(b",", b".")) for row in header.ranges)
+    step = (high - low or 1) / (most - least or 1)
+    for piece in _digital(header, file, place):
+        values = low + (piece - least) * step
+        whole = values.round()
+        yield whole % (1 << 17) if sure else np.where(np.abs(values - whole) <= abs(step), whole, values)
 
 
 def completed(recording: Recording, header: Header, file: Path) -> Recording:
     """Add what the header says of slow and fast channels, of a file that is cut short, and of gaps."""
     montage, notes = recording.montage, list(recording.notes)
-    counts = [header.samples[place] for place in recording.raw._raw_extras[0]["sel"]]
-    fastest = max((counts[place] for place in montage.places(montage.kept)), default=0)
+    places = dict(zip(montage.names, recording.raw._raw_extras[0]["sel"], strict=True))
+    counts = [header.samples[place] for place in places.values()]
+    other = {name: f"its unit is {header.dimensions[at]}" for name, at in places.items() if header.no_voltage(at)}
+    fastest = max((header.samples[places[name]] for name in montage.kept if name not in other), default=0)
     # MNE resamples these anew in each piece that is read, so that their values would depend on the piece.
     slow = {
         name: f"its rate is {count / (header.seconds or 1):g} Hz"
         for name, count in zip(montage.names, counts, strict=True)
         if count < fastest
     }
-    fast = {
-        label: "it is no EEG, and has a higher rate" for label in header.too_fast() if label not in montage.spellings
-    }
+    fast = {label: "it has a higher rate than the EEG" for label in header.too_fast() if label not in montage.spellings}
     held = recording.samples // max(counts)
     if held < header.records:
         notes.append(f"{recording.file}: is cut short, and holds {held:,} of its {header.records:,} records.")
@@ -104,7 +158,7 @@ def completed(recording: Recording, header: Header, file: Path) -> Recording:
         events, gaps = _around_gaps(recording, header, file, held)
         if gaps:
             notes.append(f"{recording.file}: has {counted(gaps, 'gap')}; times count the recorded signal alone.")
-    montage = Montage(montage.names, montage.spellings, slow | montage.ignored | fast)
+    montage = Montage(montage.names, montage.spellings, slow | other | montage.ignored | fast)
     return replace(recording, montage=montage, events=events, notes=tuple(notes))
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -50,18 +50,20 @@ class Events:
         """Return the events that a mask or indices choose."""
         return type(self)(self.onsets[chosen], self.durations[chosen], self.labels[chosen], self.usual[chosen])
 
+    def plus(self, others: "Events") -> Self:
+        """Return both sets, in the order of time."""
+        both = type(self)(*(np.concatenate([own, getattr(others, name)]) for name, own in vars(self).items()))
+        return both.take(np.argsort(both.onsets, kind="stable"))
+
     def over(self, others: "Events") -> Self:
-        """Return both sets without repeats. If this one has usual events, the others start trials on request alone."""
+        """Add the events of a lesser source. If this one has usual events, those start trials on request alone.
+
+        A label that both have is taken from this one alone, in which its events may have been corrected or removed.
+        """
         known = set(zip(self.onsets.round(3).tolist(), self.labels.tolist(), strict=True))
         pairs = zip(others.onsets.round(3).tolist(), others.labels.tolist(), strict=True)
-        others = others.take(np.array([pair not in known for pair in pairs], bool))
-        both = type(self)(
-            np.r_[self.onsets, others.onsets],
-            np.r_[self.durations, others.durations],
-            np.concatenate([self.labels, others.labels]),
-            np.r_[self.usual, others.usual & ~self.usual.any()],
-        )
-        return both.take(np.argsort(both.onsets, kind="stable"))
+        fresh = np.array([pair not in known for pair in pairs], bool) & ~np.isin(others.labels, self.labels[self.usual])
+        return self.plus(replace(others, usual=others.usual & ~self.usual.any()).take(fresh))
 
     def breaks(self) -> NDArray[np.float64]:
         """Return the times at which the signal is not continuous."""
@@ -98,8 +100,10 @@ def from_codes(pieces: Iterable[NDArray[Any]], sfreq: float, *, idle_bits: bool 
         offset, last = offset + len(piece), piece[-1]
     starts, codes = np.concatenate(places), np.concatenate(values)
     durations, bits = np.diff(np.r_[starts, offset]) / sfreq, codes.astype(np.int64)
-    if idle_bits and bits.all():
-        bits &= ~np.bitwise_and.reduce(bits)
+    if idle_bits and len(bits) and bits.all():
+        idle = np.bitwise_and.reduce(bits)
+        # Codes that are held until the next may share bits by chance: 11 and 13 are not 2 and 4.
+        bits &= ~(idle if durations[bits == idle].sum() > 0.75 * durations.sum() else idle & 0xFF00)
         codes = bits.astype(np.float64)
     # Where two pulses overlap, the end of one leaves the other's bits on for a moment. That starts nothing.
     before = np.r_[0, bits[:-1]]
@@ -111,11 +115,14 @@ def from_codes(pieces: Iterable[NDArray[Any]], sfreq: float, *, idle_bits: bool 
 def from_runs(
     starts: NDArray[Any], samples: int, labels: NDArray[np.str_], sfreq: float, *, zero_is_class: bool
 ) -> Events:
-    """Return the events of a column that takes a new label at each of `starts`. Between pulses, 0 is never a class."""
+    """Return the events of a column that takes a new label at each of `starts`. Between pulses, 0 is no class."""
     events = Events.of(starts / sfreq, np.diff(np.r_[starts, samples]) / sfreq, labels)
     marked = events.take(~np.isin(events.labels, ["", "0"]))
     lasting = zero_is_class and (not len(marked) or np.median(marked.durations) >= PULSE)
-    return events.take(events.labels != "") if lasting else marked
+    # Where empty cells lie between the pulses, a 0 was written on purpose.
+    zeros = events.durations[events.labels == "0"]
+    meant = len(zeros) > 1 and 10 * zeros.sum() < events.durations[events.labels == ""].sum()
+    return events.take(events.labels != "") if lasting or meant else marked
 
 
 def _plain(text: str) -> str:

@@ -17,6 +17,8 @@ from .staging import beside, named_in_header
 
 ARRAYS = (".npz", ".npy", ".mat")
 TEXT = (".csv", ".tsv", ".txt")
+# For each list of classes in the arrays so far: whether labels count from 1, and the file for which that was a guess.
+Counting = dict[tuple[str, ...], tuple[bool, str | None]]
 # In a folder, these are taken for recordings. A file that is named may have any other suffix that MNE knows.
 _RECORDINGS = (
     ".edf",
@@ -35,7 +37,7 @@ _RECORDINGS = (
 )
 _FOLDERS = (".mff", ".ds", ".mefd")
 _COMPANIONS = (".vmrk", ".amrk", ".eeg", ".dat", ".fdt", ".eve", ".dpa", ".cef", ".dap", ".rs3", ".21e", ".pnt", ".log")
-_DOCUMENTS = (".json", ".md", ".pdf", ".png", ".jpg", ".html", ".py", ".m", ".ipynb", ".event", "")
+_DOCUMENTS = (".json", ".md", ".pdf", ".png", ".jpg", ".html", ".py", ".m", ".ipynb", ".event", ".safetensors", "")
 _OTHER_FIF = re.compile(r"[-_](eve|ave|cov|fwd|inv|ica|trans|proj|annot|src|bem|sol)\.fif$|-\d+\.fif$")
 
 
@@ -130,7 +132,7 @@ def files_of(source: Any) -> list[Path]:
     return list(dict.fromkeys(files + (bids.sidecars(header) if bids.is_member(header) else [])))
 
 
-def open_source(source: Any, name: str, reading: Reading) -> Iterator[Opened]:
+def open_source(source: Any, name: str, reading: Reading, counting: Counting) -> Iterator[Opened]:
     """Open a file or an object of MNE's."""
     if hasattr(source, "event_id"):
         from .epochs import open_epochs
@@ -145,7 +147,7 @@ def open_source(source: Any, name: str, reading: Reading) -> Iterator[Opened]:
     elif suffix(source) in ARRAYS:
         from .layouts import open_arrays
 
-        yield from open_arrays(source, name, reading)
+        yield from open_arrays(source, name, reading, counting)
     elif suffix(source) in TEXT:
         from .headsets import open_text
 

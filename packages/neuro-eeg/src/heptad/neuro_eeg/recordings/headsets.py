@@ -126,7 +126,8 @@ def _timing(
 def _events(parsed: Parsed, columns: Columns, first: int, stop: int, sfreq: float) -> Events:
     """Return the events of the columns of labels, or else of markers. Each new `trial` is a break in the signal."""
     marks = [(row - first, text) for row, text in parsed.remarks if first <= row < stop]
-    events = Events.of([row / sfreq for row, _ in marks], 0.0, np.array([text for _, text in marks], np.str_))
+    remarks = Events.of([row / sfreq for row, _ in marks], 0.0, np.array([text for _, text in marks], np.str_))
+    events = Events.of()
     cuts = {row - first for place in columns.roles["trial"] for row, _ in parsed.runs[place] if first < row < stop}
     for role in ("marker", "label"):
         for place in reversed(columns.roles[role]):
@@ -134,4 +135,5 @@ def _events(parsed: Parsed, columns: Columns, first: int, stop: int, sfreq: floa
             starts = np.unique(np.r_[0, rows[(rows > first) & (rows < stop)] - first, [*cuts] * (role == "label")])
             labels = texts[np.searchsorted(rows, starts + first, side="right") - 1]
             events = from_runs(starts, stop - first, labels, sfreq, zero_is_class=role == "label").over(events)
+        events = events.plus(remarks) if role == "marker" else events
     return events.over(Events.of(np.array(sorted(cuts)) / sfreq, 0.0, "boundary"))

@@ -18,7 +18,7 @@ from ..wording import as_text, listed
 from .arrays import Variables, as_array, load, plain_key
 from .axes import channel_axis, spelt, stated_order, trial_order
 from .events import Events, from_codes, from_runs
-from .formats import suffix
+from .formats import Counting, suffix
 from .raws import MOST_CHANNELS, from_array, unit_name
 from .recording import Opened, Origin, Precut, Recording
 from .stated import named_labels, one_each, stated_rate, stated_scale, stated_unit
@@ -28,7 +28,7 @@ from .units import guess_gain, size_notes, typical_deviation
 _PARTS = {"train": TRAIN, "val": VALIDATION, "valid": VALIDATION, "validation": VALIDATION, "test": TEST}
 
 
-def open_arrays(path: Path, name: str, reading: Reading) -> Iterator[Opened]:
+def open_arrays(path: Path, name: str, reading: Reading, counting: Counting) -> Iterator[Opened]:
     """Open a .npz, .npy or .mat file."""
     values, matlab = load(path), suffix(path) == ".mat"
     for key, cells in values.items():
@@ -36,15 +36,15 @@ def open_arrays(path: Path, name: str, reading: Reading) -> Iterator[Opened]:
         if isinstance(cells, list) and cells and all(isinstance(cell, Mapping) and "X" in cell for cell in cells):
             shared = {other: value for other, value in values.items() if other != key}
             for number, cell in enumerate(cells, 1):
-                part = _open(Variables(shared | cell, f"{name}[{number}]"), reading, matlab)
+                part = _open(Variables(shared | cell, f"{name}[{number}]", matlab, counting), reading)
                 yield replace(part, origin=replace(part.origin, run=part.file)) if isinstance(part, Recording) else part
             return
-    variables = Variables(_joined_parts(values, name), name)
+    variables = Variables(_joined_parts(values, name), name, matlab, counting)
     numbered = {int(found[2]): key for key in values if (found := re.fullmatch(r"(signal|eeg)_([0-9]{1,6})", key))}
     if numbered and not any(variables.candidates("signals")):
         yield from _numbered(variables, dict(sorted(numbered.items())), reading)
     else:
-        yield _open(variables, reading, matlab)
+        yield _open(variables, reading)
 
 
 def _joined_parts(values: dict[str, Any], file: str) -> dict[str, Any]:
@@ -93,7 +93,7 @@ def _signals(variables: Variables) -> tuple[NDArray[Any], str]:
     return numeric[name], f"{variables.file}: {name}"
 
 
-def _open(variables: Variables, reading: Reading, matlab: bool) -> Opened:
+def _open(variables: Variables, reading: Reading) -> Opened:
     signals, what = _signals(variables)
     names = variables.texts("channels")
     if names is None and "fsample" in map(plain_key, variables.values) and (found := variables.texts("labels")):
@@ -114,7 +114,7 @@ def _open(variables: Variables, reading: Reading, matlab: bool) -> Opened:
         signals = signals.transpose([axis for axis in order if axis is not None])
         signals = np.expand_dims(signals, -2) if order[1] is None else signals
     elif signals.ndim == 3:
-        found_order, sure = trial_order(signals.shape, count, channels, what, matlab=matlab)
+        found_order, sure = trial_order(signals.shape, count, channels, what, matlab=variables.matlab)
         if not sure and (found_order != (0, 1, 2) or not count or 2 * signals.shape[1] > signals.shape[2]):
             notes = (f"{what} was read as --axes {spelt(found_order)}.",)
         signals = signals.transpose(found_order)
@@ -129,7 +129,7 @@ def _open(variables: Variables, reading: Reading, matlab: bool) -> Opened:
         notes += ("The channels have no names, and are called by their numbers; --names gives them some.",)
     names = names or [str(number + 1) for number in range(signals.shape[-2])]
     part = (_continuous if signals.ndim == 2 else _precut)(variables, signals, names, labels, reading)
-    return replace(part, notes=notes + part.notes)
+    return replace(part, notes=(*notes, *variables.notes, *part.notes))
 
 
 def _label_rows(variables: Variables, signals: NDArray[Any], labels: NDArray[Any]) -> bool:
@@ -198,9 +198,10 @@ def _continuous(
     """Describe (channels, samples), with a label for the file, for each sample, for each epoch or for each onset."""
     sfreq, samples, events, label = stated_rate(variables, reading), signals.shape[1], None, ""
     table, onsets, markers = (variables.get(purpose, "iuf") for purpose in ("events", "onsets", "markers"))
-    first = int(".mat" in variables.file.lower())
     if table is not None and table.ndim == 2 and table.shape[1] in (2, 3):
-        onsets, labels = table[:, 0], table[:, -1]
+        # EEGLAB and others put the code before the time. Codes repeat, and times do not.
+        late = 2 * len(np.unique(table[:, 0])) <= len(table) == len(np.unique(table[:, 1]))
+        onsets, labels = (table[:, 1], table[:, 0]) if late else (table[:, 0], table[:, -1])
     if onsets is not None and labels is not None and onsets.size == labels.size:
         onsets = onsets.astype(np.float64).ravel()
         if not np.isfinite(onsets).all():
@@ -208,7 +209,7 @@ def _continuous(
         # Whole numbers count samples, unless they would put all events within the first moments.
         in_seconds = (onsets % 1).any() or onsets.max() <= samples / sfreq
         events = Events.of(
-            onsets if in_seconds else (onsets - first) / sfreq, 0.0, named_labels(variables, labels.ravel())
+            onsets if in_seconds else (onsets - variables.matlab) / sfreq, 0.0, named_labels(variables, labels.ravel())
         )
     elif labels is not None and labels.shape == (samples,):
         starts = np.flatnonzero(np.r_[True, labels[1:] != labels[:-1]])
@@ -244,6 +245,9 @@ def _numbered(variables: Variables, keys: dict[int, str], reading: Reading) -> I
     labels, names = variables.get("labels"), list(reading.names or variables.texts("channels") or ())
     if labels is not None and labels.shape[:1] != (len(keys),):
         raise InputError(f"{variables.file}: {variables.name_of('labels')} needs a row for each of {len(keys)} signals")
+    if labels is not None:
+        # All rows together show whether the labels count from 0 or 1.
+        named_labels(variables, labels)
     for row, (number, key) in enumerate(keys.items()):
         signals, file = as_array(variables.values[key]), f"{variables.file}[{key}]"
         if signals is None or signals.dtype.kind not in "iuf" or signals.ndim not in (1, 2) or signals.size < 2:
@@ -256,4 +260,5 @@ def _numbered(variables: Variables, keys: dict[int, str], reading: Reading) -> I
         called = names or [str(place + 1) for place in range(len(signals))]
         unit, scale = stated_unit(variables, reading), stated_scale(variables, len(signals))
         recording = from_array(signals, sfreq, called, file, unit, scale=scale, events=events)
-        yield replace(recording, origin=Origin(subject=str(number), label=label))
+        notes = (*variables.notes, *recording.notes)
+        yield replace(recording, origin=Origin(subject=str(number), label=label), notes=notes)

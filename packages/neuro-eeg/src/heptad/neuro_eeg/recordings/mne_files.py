@@ -80,9 +80,9 @@ def open_file(path: Path, name: str, reading: Reading) -> Opened:
             spellings=header.spellings(raw) if header else None,
             stored=header.units(raw) if header else _stored_units(raw, kind),
             events=_events_beside(path, raw),
-            idle_bits=kind == ".bdf",
+            values=values,
+            stimuli=edf.stimuli(header, staged) if header else None,
         )
-        recording = replace(recording, events=recording.events.over(values))
         if header:
             return edf.completed(recording, header, staged)
         return replace(recording, events=_without_course(recording.events)) if kind == ".gdf" else recording
@@ -110,7 +110,9 @@ def _raw(path: Path, member: bool, header: "edf.Header | None") -> tuple[Any, Ev
 
     if header is None:
         return read()
-    options = {} if member else {"exclude": header.too_fast()}
+    # mne-bids passes on `include`, and not `exclude`.
+    fast = header.too_fast()
+    options = {"include": [label for label in header.labels if label not in fast]} if fast else {}
     try:
         return read(**options)
     except Exception as error:

@@ -39,6 +39,7 @@ def settle(preparation: Preparation, parts: Iterable[Opened], *, labelled: bool)
     names: set[str] = set()
     seen: set[str] = set()
     met: set[str] = set()
+    whole_labels: set[str] = set()
     durations, windows, files, kinds = [np.zeros(0)], [], [], set()
     for part in parts:
         files.append(part.file)
@@ -52,6 +53,7 @@ def settle(preparation: Preparation, parts: Iterable[Opened], *, labelled: bool)
             continue
         events, kind = _chosen(part, preparation, labelled)
         kinds.add(kind)
+        whole_labels.add(part.origin.label)
         names |= set(events.labels.tolist())
         # A last event is often cut short by the end of the recording.
         whole = events.onsets + events.durations < part.seconds - 1 / part.sfreq
@@ -59,7 +61,8 @@ def settle(preparation: Preparation, parts: Iterable[Opened], *, labelled: bool)
     where = files[0] if len(files) == 1 else f"{files[0]} and {counted(len(files) - 1, 'other file')}"
     if labelled and (missing := [entry for entry in asked or () if entry not in met]):
         has = f"the events are {listed(sorted(seen, key=natural), 30)}" if seen else "there are none"
-        raise InputError(f"{where}: no event is called {listed(missing)}; {has}")
+        hint = ". A table's labels belong to whole files, and need no --events" * bool(whole_labels & set(missing))
+        raise InputError(f"{where}: no event is called {listed(missing)}; {has}{hint}")
     if labelled and not names:
         others = f"Choose among {listed(sorted(seen, key=natural))} with --events, or give" if seen else "Give"
         raise InputError(
@@ -108,6 +111,8 @@ def _chosen(recording: Recording, preparation: Preparation, labelled: bool) -> t
     whole = Events.of([0.0], recording.seconds, origin.label)
     if preparation.events:
         names, _ = match_events(preparation.events, events.counts())
+        # A table may give the onsets of trials whose labels are still to be found.
+        names |= {"": ""} if origin.spans is not None and not labelled else {}
         events = events.take(np.isin(events.labels, list(names)))
         labels = [origin.label or names[label] for label in events.labels.tolist()]
         events = replace(events, labels=np.array(labels, np.str_))
@@ -153,6 +158,11 @@ def plan_recording(recording: Recording, preparation: Preparation, labelled: boo
         raise InputError(f"{recording.file}: nothing says how long a trial is; pass --length SECONDS")
     size, notes = _samples(seconds, sfreq, recording.file), []
     events, kind = _chosen(recording, preparation, labelled)
+    marks = zip(np.round(events.onsets * sfreq).tolist(), events.labels.tolist(), strict=True)
+    once = sorted({mark: place for place, mark in reversed(list(enumerate(marks)))}.values())
+    if twice := len(events) - len(once):
+        notes.append(f"{recording.file}: left out {counted(twice, 'event')} with the label and the time of another.")
+        events = events.take(once)
     if kind == "none" and labelled:
         notes.append(f"{recording.file} has none of the events, and gave no trials.")
     elif kind == "none":
@@ -161,6 +171,8 @@ def plan_recording(recording: Recording, preparation: Preparation, labelled: boo
             notes.append(f"{recording.file} has {lacks}, and was cut into consecutive windows of {seconds:g} s.")
         edges = np.unique(np.r_[0, recording.events.breaks(), recording.seconds].clip(0, recording.seconds))
         events, window = Events.of(edges[:-1], np.diff(edges)), None
+    elif kind == "file" and window and not preparation.length and recording.seconds > 2 * window[1]:
+        notes.append("A whole file is one event, so --window gave one trial of each; --length gives more.")
     firsts = np.round(events.onsets * sfreq).astype(np.int64)
     if window:
         firsts += round(window[0] * sfreq)
@@ -213,10 +225,12 @@ def plan_precut(part: Precut, preparation: Preparation, labelled: bool) -> Plan:
     size, first, span, tmin = _samples(seconds, sfreq, part.file), 0, have, trials.tmin
     if window:
         first, span = round((window[0] - tmin) * sfreq), _samples(window[1] - window[0], sfreq, part.file)
+        # A start at 0 may mean that none was stated, be it by this file or by those that a model was trained on.
+        untold = abs(first) <= 1 or not tmin or not (labelled or window[0])
         if first >= 0 and first + span <= have + 1 and span <= have:
             first = min(first, have - span)
             tmin += first / sfreq
-        elif abs(have - size) <= 1 or abs(have - span) <= 1 or (size < min(span, have) and not labelled):
+        elif (untold and min(abs(have - size), abs(have - span)) <= 1) or (size < min(span, have) and not labelled):
             if first:
                 notes.append(f"{part.file}: the trials were taken as cut already, so the window was not applied.")
             first, span, tmin = 0, have, window[0]

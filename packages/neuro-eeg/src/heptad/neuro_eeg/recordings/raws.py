@@ -19,7 +19,7 @@ from .recording import PIECE, Recording, fetch, probe
 from .units import guess_gain, size_notes, typical_deviation
 
 MOST_CHANNELS = 4096
-_STIMULUS = re.compile(r"status|stim?([ _]?\d+)?|stimulus|trig(ger)?s?|markers?|events?", re.IGNORECASE)
+_STIMULUS = re.compile(r"status|stim?([ _]?\d+)?|stimulus|trig(ger)?s?|trg|ttl|mark(er)?s?|events?", re.IGNORECASE)
 # Where a file has several stimulus channels, these hold the sum of the others.
 _SUMS = ("STI101", "STI 014", "STI014")
 
@@ -58,9 +58,13 @@ def from_raw(
     spellings: Sequence[str] | None = None,
     stored: NDArray[np.float64] | float = 1e6,
     events: Events | None = None,
-    idle_bits: bool = False,
+    values: Events | None = None,
+    stimuli: Events | None = None,
 ) -> Recording:
-    """Describe a `Raw`. `stored` is the µV in the unit of the file's own numbers, or NaN where it states none."""
+    """Describe a `Raw`. `stored` is the µV in the unit of the file's own numbers, or NaN where it states none.
+
+    `events` outrank its annotations, which outrank `values`. Last come `stimuli`, or else its stimulus channel.
+    """
     check_rate(file, raw.info["sfreq"], reading)
     if not raw.n_times:
         raise InputError(f"{file}: holds no samples")
@@ -81,7 +85,8 @@ def from_raw(
 
     marks = raw.annotations
     found = Events.of(marks.onset - raw.first_time, marks.duration, marks.description.tolist())
-    found = found.over(_stimuli(raw, file, montage, idle_bits))
+    stimuli = _stimuli(raw, file, montage) if stimuli is None else stimuli
+    found = found.over(stimuli if values is None else values.over(stimuli))
     found = found if events is None else events.over(found)
     unit = unit_name(units[kept[0] if kept else 0])
     return Recording(raw=raw, file=file, montage=montage, gains=gains, events=found, unit=unit, notes=notes)
@@ -102,17 +107,14 @@ def is_stimulus(name: str) -> bool:
     return bool(_STIMULUS.fullmatch(name.strip()))
 
 
-def _stimuli(raw: Any, file: str, montage: Montage, idle_bits: bool) -> Events:
+def _stimuli(raw: Any, file: str, montage: Montage) -> Events:
     """Return the events of the first stimulus channel that has any."""
     kinds = raw.get_channel_types()
     places = [place for place, name in enumerate(montage.spellings) if kinds[place] == "stim" or is_stimulus(name)]
     step = max(1, PIECE // len(kinds))
     for place in sorted(places, key=lambda place: raw.ch_names[place] not in _SUMS):
         pieces = (fetch(raw, file, [place], start, start + step)[0] for start in range(0, raw.n_times, step))
-        if idle_bits:
-            # BioSemi keeps the amplifier's state above the 16 trigger lines.
-            pieces = (piece % (1 << 16) for piece in pieces)
-        events = from_codes(pieces, raw.info["sfreq"], idle_bits=idle_bits)
+        events = from_codes(pieces, raw.info["sfreq"])
         # A channel that is a stimulus by its name alone may hold a voltage.
         if len(events) and (kinds[place] == "stim" or all(label.isdecimal() for label in events.counts())):
             return events

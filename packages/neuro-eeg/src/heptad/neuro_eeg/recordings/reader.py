@@ -13,6 +13,7 @@ from ..channels import channel_key
 from ..preparation import Preparation, Reading
 from ..trials import Trials, join
 from ..wording import condensed, counted, listed
+from .copies import copy_notes
 from .cutting import cut
 from .epochs import to_epochs
 from .planning import settle
@@ -65,7 +66,7 @@ def read_trials(
     size = round(seconds * rate) if len(rates) > 1 and abs(seconds * rate - sizes[0]) <= 1 + rate / min(rates) else 0
     trials = join([_at_size(piece, size or min(sizes)) for piece in pieces])
     stored = replace(trials.preparation, channels=settled.channels)
-    return replace(trials, name=data.name, preparation=stored, notes=tuple(notes))
+    return replace(trials, name=data.name, preparation=stored, notes=(*notes, *copy_notes(pieces)))
 
 
 def iter_trials(

@@ -100,10 +100,24 @@ def fetch(raw: "BaseRaw", file: str, picks: Sequence[int], start: int, stop: int
     if not len(picks) or stop <= start:
         return np.zeros((len(picks), max(0, stop - start)))
     try:
-        signals = raw.get_data(np.array(picks), start, stop, verbose="error")
+        first, last = _whole_records(raw, picks, start, stop)
+        signals = raw.get_data(np.array(picks), first, last, verbose="error")[:, start - first : stop - first]
     except (OSError, ValueError, RuntimeError, IndexError, AssertionError) as error:
         raise InputError(f"{file}: is damaged or cut short after {start / raw.info['sfreq']:g} s ({error})") from None
     return np.array(signals, np.float64, copy=True if raw.preload else None)
+
+
+def _whole_records(raw: "BaseRaw", picks: Sequence[int], start: int, stop: int) -> tuple[int, int]:
+    """Widen a part with a slow channel of EDF or GDF, which MNE shifts in time unless it reads whole records."""
+    extras = {} if raw.preload else raw._raw_extras[0]
+    if not (size := int(extras.get("max_samp", 0))):
+        return start, stop
+    if (extras["n_samps"][extras["sel"][raw._read_picks[0][list(picks)]]] >= size).all():
+        return start, stop
+    # The margin takes the edge effects of MNE's resampling.
+    margin = size * int(1 + 4 * raw.info["sfreq"] // size)
+    first, last = start - (start + raw.first_samp) % size, stop + -(stop + raw.first_samp) % size
+    return max(0, first - margin), min(int(raw.n_times), last + margin)
 
 
 def probe(raw: "BaseRaw", file: str, picks: Sequence[int], places: int = 3) -> NDArray[np.float64]:

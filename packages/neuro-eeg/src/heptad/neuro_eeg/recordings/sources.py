@@ -1,8 +1,6 @@
 """What DATA stands for: which files, whose they are, and which reader opens each."""
 
 import os
-import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,26 +13,27 @@ from heptad.shared.files import PathLike
 
 from ..preparation import Reading
 from ..wording import counted, listed, natural
-from . import bids, formats
+from . import bids, formats, naming
 from .recording import Opened, Origin, Recording
 from .table import read_file_table
 
 # A path, `mne.io.Raw` or `mne.Epochs`.
 Source = PathLike | Any
 MOST_FILES = 100_000
-_IN_NAMES = {
-    "subject": r"(?<![a-z])(sub-[a-z0-9]+|(?:sub|subj|subject|participant|patient|s|p(?!300))[-_ ]?[0-9]+)",
-    "session": r"(?<![a-z])(ses-[a-z0-9]+|(?:ses|sess|session)[-_ ]?[0-9]+)",
-}
+_NO_RECORDING = "Not taken for recordings: {}."
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One file, or an object of MNE's, under the name that messages and `Trials.files` give it."""
+    """One file, or an object of MNE's, under the name that messages and `Trials.files` give it.
+
+    `guessed` names the fields of `origin` that come from the path alone, and yield to what the file states.
+    """
 
     source: Source
     name: str
     origin: Origin = field(default_factory=Origin)
+    guessed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,14 +49,22 @@ class Data:
 
     def parts(self) -> Iterator[Opened]:
         """Open the files one after another. One file may hold several recordings."""
+        counting: formats.Counting = {}
         for entry in self.entries:
-            for part in formats.open_source(entry.source, entry.name, self.reading):
+            for part in formats.open_source(entry.source, entry.name, self.reading, counting):
                 yield _placed(part, entry, alone=len(self.entries) == 1)
 
 
 def _placed(part: Opened, entry: Entry, *, alone: bool) -> Opened:
     """Give a file's trials what the table or the folder says of it. Where nothing names its run, a file is a run."""
     told = entry.origin
+    for what in entry.guessed:
+        own_names = [getattr(part.origin, what)] if isinstance(part, Recording) else getattr(part.trials, f"{what}s")
+        if "" not in (values := set(own_names)):
+            blank: dict[str, Any] = {what: ""}
+            if set(map(naming.number_of, values)) != {naming.number_of(getattr(told, what))}:
+                part = replace(part, notes=(*part.notes, f"{part.file}: states its {what}, which outranks its name."))
+            told = replace(told, **blank)
     if isinstance(part, Recording):
         own = part.origin
         origin = replace(
@@ -106,7 +113,7 @@ def locate(source: Source, reading: Reading, *, labelled: bool) -> Data:
         data = Data([Entry(source, where)], reading, formats.stem(path) if path else "", where)
     elif not isinstance(source, str | os.PathLike):
         raise InputError(f"the data must be a path, mne.io.Raw or mne.Epochs, not {type(source).__name__}")
-    elif not _exists(path := Path(source)):
+    elif not naming.exists(path := Path(source)):
         raise InputError(f"{path}: there is no such file or folder")
     elif path.is_dir() and not formats.is_recording_folder(path):
         data = _folder(path, reading)
@@ -115,14 +122,12 @@ def locate(source: Source, reading: Reading, *, labelled: bool) -> Data:
     else:
         origin = bids.origin_of(path) if bids.is_member(path) else Origin()
         data = Data([Entry(path, path.name, origin)], reading, formats.stem(path), str(path))
-    return _with_labels(data, Path(reading.labels), labelled) if reading.labels else _with_column(data)
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.is_file() or path.is_dir()
-    except OSError:
-        return False
+    data = _with_labels(data, Path(reading.labels), labelled) if reading.labels else _with_column(data)
+    blank = [entry.name for entry in data.entries if not entry.origin.label and entry.origin.spans is None]
+    if labelled and 0 < len(blank) < len(data.entries):
+        note = f"The table gives no label for {listed(blank, 5)}, whose own events therefore label the trials."
+        return replace(data, notes=(*data.notes, note))
+    return data
 
 
 def _folder(folder: Path, reading: Reading) -> Data:
@@ -137,7 +142,7 @@ def _folder(folder: Path, reading: Reading) -> Data:
     names = [path.relative_to(folder).as_posix() for path in found]
     entries, notes = _named([Entry(path, name) for path, name in zip(found, names, strict=True)])
     if others:
-        notes += (f"Not taken for recordings: {listed(others, 5)}.",)
+        notes += (_NO_RECORDING.format(listed(others, 5)),)
     if tables and not reading.labels:
         notes += (f"{tables[0]} lists files, and was not read; pass it with --labels to use it.",)
     return Data(entries, reading, name, str(folder), notes=notes)
@@ -167,13 +172,13 @@ def _walk(folder: Path) -> tuple[list[Path], list[Path], list[str]]:
 def _named(entries: list[Entry]) -> tuple[list[Entry], tuple[str, ...]]:
     """Take subjects and sessions from the files' names, where every name has one and no table states them."""
     notes = []
-    for what, form in _IN_NAMES.items():
-        matches = [re.search(form, entry.name, re.IGNORECASE) for entry in entries]
-        if len(entries) > 1 and all(matches) and not any(getattr(entry.origin, what) for entry in entries):
-            words = [match[1] for match in matches if match]
+    for what in ("subject", "session") if len(entries) > 1 else ():
+        words = naming.in_paths([entry.name for entry in entries], what)
+        if words and not any(getattr(entry.origin, what) for entry in entries):
             changes: list[dict[str, Any]] = [{what: word} for word in words]
             entries = [
-                replace(e, origin=replace(e.origin, **change)) for e, change in zip(entries, changes, strict=True)
+                replace(entry, origin=replace(entry.origin, **change), guessed=(*entry.guessed, what))
+                for entry, change in zip(entries, changes, strict=True)
             ]
             notes.append(f"The files' names give {counted(len(set(words)), what)}: {listed(dict.fromkeys(words), 5)}.")
     return entries, tuple(notes)
@@ -183,7 +188,7 @@ def _table(table: Path, reading: Reading) -> Data:
     entries, seen = [], dict[Path, int]()
     for name, line, origin in read_file_table(table):
         path = _beside(table, name, line)
-        if (earlier := seen.setdefault(path.resolve(), line)) != line:
+        if (earlier := seen.setdefault(formats.header_of(path).resolve(), line)) != line:
             raise InputError(f"{table}, line {line}: {name} is the file of line {earlier} under another name")
         entries.append(Entry(path, name, origin))
     entries, notes = _named(entries)
@@ -193,7 +198,7 @@ def _table(table: Path, reading: Reading) -> Data:
 def _beside(table: Path, name: str, line: int) -> Path:
     """Return the file that a table names: relative to the table, or else to the working folder."""
     for path in (Path.home() / name[2:],) if name.startswith("~/") else (table.parent / name, Path(name)):
-        if _exists(path) and (path.is_file() or formats.is_recording_folder(path)):
+        if naming.exists(path) and (path.is_file() or formats.is_recording_folder(path)):
             return path
     raise InputError(f"{table}, line {line}: there is no file {name!r}, beside the table or in the working folder")
 
@@ -201,51 +206,38 @@ def _beside(table: Path, name: str, line: int) -> Path:
 def _with_labels(data: Data, table: Path, labelled: bool) -> Data:
     """Match a table's rows to the files by their paths' ends, with or without the suffix, or else by subject."""
     rows = read_file_table(table, by_subject=True)
-    by_name = {key.casefold(): origin for name, _, origin in rows if (key := os.path.normpath(name or "."))}
-    by_subject = {_subject_key(origin.subject): origin for name, _, origin in rows if not name}
-    ends = Counter(Path(name).name for name in by_name)
-    by_end = {Path(name).name: origin for name, origin in by_name.items() if ends[Path(name).name] == 1}
-    own_ends = Counter(Path(entry.name).name.casefold() for entry in data.entries)
+    paths = [next(iter(formats.files_of(entry.source)), Path(entry.name)).absolute() for entry in data.entries]
+    if any(name for name, _, _ in rows):
+        found = naming.by_file(paths, {name: origin for name, _, origin in rows}, table.parent)
+    else:
+        subjects = [entry.origin.subject or naming.subject_in(entry.name) for entry in data.entries]
+        found = naming.by_subject(subjects, [origin for _, _, origin in rows])
     entries, unlisted = [], []
-    for entry in data.entries:
-        path = next(iter(formats.files_of(entry.source)), Path(entry.name)).absolute()
-        relative = os.path.relpath(path, table.parent)
-        tails = [
-            str(Path(*whole.parts[start:]))
-            for whole in (path, path.with_name(formats.stem(path)))
-            for start in range(len(path.parts))
-        ]
-        told = next((by_name[key] for key in map(str.casefold, (relative, *tails)) if key in by_name), None)
-        if told is None and own_ends[path.name.casefold()] == 1:
-            told = by_end.get(path.name.casefold())
-        told = told or by_subject.get(_subject_key(entry.origin.subject))
+    for entry, told in zip(data.entries, found, strict=True):
         if told is None:
             unlisted.append(entry.name)
             entries += [entry] * (not labelled)
             continue
         own = entry.origin
         origin = replace(told, subject=told.subject or own.subject, session=told.session or own.session)
-        entries.append(replace(entry, origin=replace(origin, run=told.run or own.run)))
+        guessed = tuple(what for what in entry.guessed if not getattr(told, what))
+        entries.append(replace(entry, origin=replace(origin, run=told.run or own.run), guessed=guessed))
     if len(unlisted) == len(data.entries):
         raise InputError(
             f"{table}: has no row for {listed(unlisted, 3)}; it has {listed((n or o.subject for n, _, o in rows), 3)}"
         )
-    restated = any(name and origin.subject for name, _, origin in rows)
+    restated, own_name = any(name and origin.subject for name, _, origin in rows), _NO_RECORDING.format(table.name)
     notes = [
-        text for text in data.notes if not (restated and text.startswith("The files' names") and "subject" in text)
+        text
+        for text in data.notes
+        if text != own_name and not (restated and text.startswith("The files' names") and "subject" in text)
     ]
     if unlisted:
         notes.append(f"{table.name} has no row for {listed(unlisted, 5)}{', which were left out' * labelled}.")
-    if (spare := len(rows) - len(data.entries) + len(unlisted)) > 0 and len(data.entries) > 1:
-        notes.append(f"{table.name} lists {counted(spare, 'file')} that {data.where} does not hold.")
+    if (spare := len(rows) - len({id(told) for told in found if told})) > 0 and len(data.entries) > 1:
+        what = "file" if rows[0][0] else "subject"
+        notes.append(f"{table.name} lists {counted(spare, what)} that {data.where} does not hold.")
     return replace(data, entries=entries, tables=(*data.tables, table), notes=tuple(notes))
-
-
-def _subject_key(subject: str) -> str:
-    """Return what `sub-01`, `S001` and `1` have in common."""
-    return re.sub(
-        r"^(sub-|((sub|subj|subject|participant|patient|s|p)[-_ ]?)?(?=[0-9]))0*(?=.)", "", subject.casefold()
-    )
 
 
 def _with_column(data: Data) -> Data:

@@ -61,13 +61,34 @@ def named_labels(variables: Variables, codes: NDArray[Any]) -> NDArray[np.str_]:
     if len(numbers) == len(classes) and (numbers == {-1, 1} or max(numbers) > len(classes)):
         return _renamed(texts, dict(zip(map(str, sorted(numbers)), classes, strict=True)))
     numbers -= {-1}
-    from_one = 0 not in numbers and (len(classes) in numbers or ".mat" in variables.file.lower())
+    from_one = bool(numbers) and _counts_from_one(variables, numbers, tuple(classes))
     if max(numbers, default=0) - from_one >= len(classes):
         raise InputError(
             f"{variables.file}: the labels are {listed(sorted(numbers))}, "
             f"and {variables.name_of('classes')} names {len(classes)} classes, counted from 0 or 1"
         )
     return _renamed(texts, {str(number + from_one): name for number, name in enumerate(classes)})
+
+
+def _counts_from_one(variables: Variables, numbers: set[int], classes: tuple[str, ...]) -> bool:
+    """Labels without the first or the last class do not show how they count. They follow the files before them."""
+    before, guessed = variables.counting.get(classes, (None, None))
+    if 0 in numbers or max(numbers) >= len(classes):
+        from_one = 0 not in numbers
+        if guessed and from_one != before:
+            raise InputError(
+                f"{variables.file}: its labels count the classes from {from_one:d}, and those of {guessed} do not show "
+                "whether they count from 0 or 1; save the labels as text"
+            )
+        variables.counting[classes] = from_one, None
+        return from_one
+    if before is None:
+        variables.counting[classes] = (before := variables.matlab), variables.file
+        variables.notes.append(
+            f"{variables.file}: the labels were taken to count from {before:d}, so that {min(numbers)} is "
+            f"{classes[min(numbers) - before]!r}. If that is wrong, save them as text."
+        )
+    return before
 
 
 def _renamed(texts: NDArray[np.str_], names: dict[str, str]) -> NDArray[np.str_]:
