@@ -34,7 +34,7 @@ def _spectra(figure: Figure, axis: Axes, analysis: Analysis, shown: np.typing.ND
     floor = 0.01 * mean.max() or 1.0
     decibels = 20 * np.log10((analysis.spectra[shown] + floor) / (mean + floor))
     order = np.lexsort((decibels.max(1), decibels.argmax(1)))
-    extent, most = (-0.5, decibels.shape[1] - 0.5, 0, len(shown)), max(1, np.quantile(np.abs(decibels), 0.99))
+    extent, most = (-0.5, decibels.shape[1] - 0.5, 0, len(shown)), np.quantile(np.abs(decibels), 0.99).clip(1, 15)
     image = axis.imshow(
         decibels[order],
         "RdBu_r",
@@ -45,6 +45,7 @@ def _spectra(figure: Figure, axis: Axes, analysis: Analysis, shown: np.typing.ND
         vmax=most,
         interpolation="none",
     )
+    axis.yaxis.set_major_locator(MaxNLocator(6, integer=True))
     figure.colorbar(image, ax=axis, label="dB from the mean of all tokens")
     axis.set(title="Each token's mean spectrum", xlabel="Hz", ylabel="commonest tokens, by their peak")
 
