@@ -219,7 +219,7 @@ def backbones():
         options = {
             "epochs": EPOCHS[model],
             "batch_size": 32,
-            "augment": True,
+            "augment": setting != "frozen" and model != "tfm",
             "scaling": None if model == "tfm" else "trial",
         }
         decoder = NeuralDecoder(model, head=head, pretrained=start, frozen=setting == "frozen", device="cpu", **options)

@@ -20,6 +20,7 @@ def run(capsys):
     """Run `heptad eeg`, and return its JSON, its table or, where it is to fail, its message."""
 
     def call(*arguments, status=0):
+        capsys.readouterr()
         result = main(["eeg", *map(str, arguments)])
         out, call.stderr = capsys.readouterr()
         assert result == status, call.stderr

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 import heptad.neuro_eeg
-from heptad.neuro_eeg import Embedder, load_backbone, read_epochs, train
+from heptad.neuro_eeg import ClassicalDecoder, Embedder, load_backbone, load_decoder, read_epochs, save_decoder, train
 from heptad.neuro_eeg.cli.settings import settings
 from heptad.neuro_eeg.signals import resample
 from heptad.shared import InputError
@@ -71,6 +71,9 @@ def test_predict_repeats_the_stored_steps_on_another_amplifiers_file(run, runs, 
     assert {row["predicted"] for row in table} == {"'=left", "$right^$"}
     assert all((tmp_path / name).read_bytes().startswith(PNG) for name in ("m.png", "p.png"))
 
+    fewer = ["predict", tmp_path / "m", file, "--channels", "C3,C4", "--json"]
+    assert "Cz" in (run(*fewer)["missing"] if "--frozen" in model else run(*fewer, status=2))
+
     unmarked = write_run(tmp_path / "unmarked_raw.fif", new, labels=[])
     blind = run("predict", tmp_path / "m", unmarked, "--json")
     assert blind["scores"] is None and np.mean(np.array(blind["predicted"]) == result["predicted"]) >= 0.9
@@ -93,6 +96,35 @@ def test_a_label_per_subject_is_validated_on_other_subjects(rhythms):
     assert result.trials["validation"] == 16 and "whole subjects" in " ".join(result.notes)
 
 
+def test_an_age_is_a_measurement_of_a_person_and_new_ages_are_predicted(run, rhythms, tmp_path):
+    for name, first in (("old", 0), ("new", 10)):
+        subjects = first + np.arange(100) % 10
+        X = rhythms(100, seconds=1).signals * np.random.default_rng(0).uniform(1, 9, (20, 3, 1))[subjects]
+        np.savez(tmp_path / name, X=X, y=20 + subjects * 37 % 50, subject=subjects, sfreq=128)
+    made = run("train", tmp_path / "old.npz", "--model", "band-power", "--out", tmp_path / "m", "--json")
+    assert made["task"] == "regression" and "whole subjects" in " ".join(made["notes"])
+    assert run("predict", tmp_path / "m", tmp_path / "new.npz", "--json")["trials"] == 100
+    forced = ["--task", "classification", "--model", "tangent", "--out", tmp_path / "c"]
+    assert "labels" in run("train", tmp_path / "old.npz", *forced, status=2)
+
+
+def test_arrays_with_labels_that_the_model_lacks_are_all_predicted(run, rhythms, tmp_path):
+    X = rhythms(40, seconds=1).signals
+    np.savez(tmp_path / "a.npz", X=X, y=np.arange(40) % 2, sfreq=128)
+    np.savez(tmp_path / "b.npz", X=X, y=np.r_[np.arange(20) % 2, np.full(20, 7)], sfreq=128)
+    run("train", tmp_path / "a.npz", "--model", "csp", "--out", tmp_path / "m")
+    result = run("predict", tmp_path / "m", tmp_path / "b.npz", "--json")
+    assert (result["trials"], result["scored"]) == (40, 20)
+    assert run("predict", tmp_path / "m", tmp_path / "b.npz", "--events", "0", "--json")["trials"] == 10
+    assert load_decoder(tmp_path / "m").score(X, np.arange(40.0) % 2) == 1
+
+
+def test_a_decoder_fitted_to_read_epochs_keeps_their_filters(run, runs, tmp_path):
+    epochs = read_epochs(runs, window=(0, 1), band=(5, 30), events={"T1": "left", "T2": "right"})
+    save_decoder(ClassicalDecoder("tangent").fit(epochs), tmp_path)
+    assert run("predict", tmp_path, runs, "--json")["scores"]["accuracy"] >= 0.95
+
+
 def test_ctrl_c_keeps_a_model_and_resuming_gives_the_unbroken_run(run, runs, tmp_path):
     options = {"sizes": {"width": 32, "depth": 1}, "updates": 12}
     steps = heptad.neuro_eeg.Preparation(window=(0, 1))
@@ -100,6 +132,9 @@ def test_ctrl_c_keeps_a_model_and_resuming_gives_the_unbroken_run(run, runs, tmp
     broken = train(runs, out=tmp_path / "a", preparation=steps, options=options, on_progress=interrupt)
     assert broken.decoder.training_["stopped"] == "interrupt"
     assert run("predict", tmp_path / "a", runs, "--json")["trials"] == 90
+    again = ["train", runs, "--window", "0,1", "--out", tmp_path / "a", "--resume"]
+    assert "heads" in run(*again, "--sizes", "width=32,depth=1,heads=2", "--updates", 12, status=2)
+    assert "resume" in run(*again, "--model", "csp", status=2) and "resume" in run(*again, "--frozen", status=2)
     for name, more in (("a", ["--resume"]), ("b", [])):
         run("train", runs, "--window", "0,1", *TINY, "--updates", 12, "--out", tmp_path / name, *more)
     first, second = (load_file(tmp_path / name / "model.safetensors") for name in "ab")
@@ -131,7 +166,9 @@ def test_a_pretrained_model_records_its_subjects_and_starts_a_decoder(run, runs,
     assert Embedder(tmp_path / "pre").fit().preparation_.band == (5, 30)
     assert "knows no labels" in run("predict", tmp_path / "pre", runs, status=2)
     assert "something other" in run("train", runs, *STEPS, "--out", tmp_path / "pre", status=2)
-    run("train", runs, *STEPS, "--model", tmp_path / "pre", "--frozen", "--out", tmp_path / "m")
+    probe = run("train", runs, *STEPS[:4], "--model", tmp_path / "pre", "--frozen", "--out", tmp_path / "m", "--json")
+    assert (probe["start"], probe["preparation"]["band"]) == (str(tmp_path / "pre"), [5, 30])
+    assert "may flatter" in run.stderr
     assert run("embed", runs, "--model", tmp_path / "m", "--json")["features"] == 32
 
 

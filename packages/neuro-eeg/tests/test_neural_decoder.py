@@ -84,7 +84,8 @@ def test_another_order_spelling_rate_and_unit_give_the_same_answer(rhythms, fitt
 
 def test_a_transformer_does_without_a_channel_and_eegnet_names_it(rhythms, fitted):
     trials = rhythms(20, seconds=1, seed=2)
-    assert fitted.score(trials.pick(["C3", "C4"])) >= 0.9
+    with pytest.warns(UserWarning, match="fitted with Cz"):
+        assert fitted.score(as_epochs(trials.pick(["C3", "C4"]))) >= 0.9
     with pytest.raises(InputError, match="no channel Cz"):
         NeuralDecoder("eegnet", epochs=1).fit(trials).predict(trials.pick(["C3", "C4"]))
     with pytest.raises(InputError, match=r"2 s long.*fitted to 1 s"):
@@ -184,6 +185,9 @@ def test_measurements_are_told_from_numbered_classes(labels, expected):
         ({"sfreq": 128}, np.full((6, 2, 32), np.nan), "NaN"),
         ({"sfreq": 128}, np.ones((6, 2, 8)), "at least 0.125 s"),
         ({"sfreq": 128, "channels": ["T3", "T7"]}, np.ones((6, 2, 32)), "twice"),
+        ({"sfreq": 128, "sizes": {"dropout": 2}}, np.ones((6, 2, 32)), "below 1"),
+        ({"sfreq": 128, "pretrained": "st-eegformer", "sizes": {"width": 8}}, np.ones((6, 2, 32)), "its own size"),
+        ({"sfreq": 128, "frozen": True, "augment": True}, np.ones((6, 2, 32)), "computed once"),
         ({"sfreq": 128, "epochs": "many"}, np.ones((6, 2, 32)), "whole number"),
         ({"sfreq": 128, "model": "eegnet", "head": "rhop"}, np.ones((6, 2, 32)), "own head"),
         ({"sfreq": 128, "model": "biot", "pretrained": "st-eegformer"}, np.ones((6, 2, 256)), "cannot be the start"),

@@ -1,5 +1,6 @@
 """What all decoders share: scikit-learn's interface, channels by name, and a state that needs no pickle."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -17,7 +18,9 @@ from sklearn.utils.metaestimators import available_if
 from heptad.shared import ComputationError, InputError
 
 from .estimator_input import as_trials
+from .scores import as_values
 from .trials import Trials
+from .wording import as_text, listed
 
 Arrays = dict[str, NDArray[Any]]
 TASKS = ("classification", "regression")
@@ -92,7 +95,11 @@ class Decoder(BaseEstimator):  # type: ignore[misc]
         labels, predicted = _labels(trials, y), self.predict(trials)
         if self.task == "regression":
             return float(r2_score(self._targets(labels), predicted))
-        return float(np.mean(predicted == labels))
+        if not self._known(labels).any():
+            raise InputError(
+                f"the labels are {listed(np.unique(labels))}, and the decoder knows {listed(self.classes_)}"
+            )
+        return float(np.mean(as_text(predicted) == as_text(labels)))
 
     def conform(self, X: Any, *, whole: bool = False) -> Trials:
         """Return `X` at the fitted rate, length and channels. Unless `whole`, a flexible decoder does without some."""
@@ -101,6 +108,13 @@ class Decoder(BaseEstimator):  # type: ignore[misc]
         trials = as_trials(X, self.sfreq or self.sfreq_, self.channels_ if self.channels is None else self.channels)
         missing = trials.missing(self.channels_) if not whole and self.flexible else []
         trials = trials.pick([name for name in self.channels_ if name not in missing] or self.channels_)
+        # The commands pass `Trials`, which they cut as the decoder's own, and they list missing channels themselves.
+        if missing and not isinstance(X, Trials):
+            warnings.warn(f"the decoder was fitted with {listed(missing)}, and does without", stacklevel=2)
+        if hasattr(X, "info") and self.preparation_.window and abs(trials.tmin - self.tmin_) > 2 / self.sfreq_:
+            warnings.warn(
+                f"the epochs start at {trials.tmin:g} s, and the fitted ones at {self.tmin_:g} s", stacklevel=2
+            )
         # Rounding a window to samples at two rates may differ by one sample of the slower.
         if abs(trials.seconds - self.samples_ / self.sfreq_) > 1.01 / min(trials.sfreq, self.sfreq_):
             raise InputError(
@@ -163,16 +177,17 @@ class Decoder(BaseEstimator):  # type: ignore[misc]
 
     def _targets(self, labels: NDArray[Any]) -> NDArray[Any]:
         if self.task == "regression":
-            try:
-                values = labels.astype(np.float64)
-            except ValueError as error:
-                raise InputError(f"regression needs a number for each trial ({error})") from None
-            if not np.isfinite(values).all():
-                raise InputError("regression needs a finite number for each trial")
-            return values
-        if not (known := np.isin(labels, self.classes_)).all():
-            raise InputError(f"the label {labels[~known].tolist()[0]!r} is not among the training trials' labels")
-        return np.searchsorted(self.classes_, labels)
+            return as_values(labels)
+        if not (known := self._known(labels)).all():
+            raise InputError(f"the label {labels[~known].tolist()[0]!r} is not among {listed(self.classes_)}")
+        numbers = {name: number for number, name in enumerate(as_text(self.classes_).tolist())}
+        return np.array([numbers[name] for name in as_text(labels).tolist()])
+
+    def _known(self, labels: NDArray[Any]) -> NDArray[np.bool_]:
+        """Labels are compared as text, since a file's 1 and a program's 1.0 are one class."""
+        if self.task == "regression":
+            return np.ones(len(labels), bool)
+        return np.isin(as_text(labels), as_text(self.classes_))
 
     def _validation(self, validation: Any) -> Labelled | None:
         X, y = validation if isinstance(validation, tuple) else (validation, None)
@@ -181,16 +196,17 @@ class Decoder(BaseEstimator):  # type: ignore[misc]
         trials = self.conform(X, whole=True)
         labels = _labels(trials, y)
         # A class that was never trained on says nothing about which epoch is best.
-        known = np.isin(labels, self.classes_) if self.task == "classification" else np.ones(len(labels), bool)
-        return Labelled(trials.signals[known], self._targets(labels[known])) if known.any() else None
+        if not (known := self._known(labels)).any():
+            raise InputError(f"the validation labels, {listed(np.unique(labels))}, are none of {listed(self.classes_)}")
+        return Labelled(trials.signals[known], self._targets(labels[known]))
 
 
 def _labels(trials: Trials, y: ArrayLike | None) -> NDArray[Any]:
     if not len(trials):
         raise InputError("there are no trials")
-    if y is None and (trials.labels == "").any():
-        raise InputError(f"{trials.name or 'X'}: {int((trials.labels == '').sum())} trials have no label")
     labels = trials.labels if y is None else np.asarray(y)
     if labels.shape not in ((len(trials),), (len(trials), 1)):
         raise InputError(f"y has the shape {labels.shape}, and there are {len(trials)} trials")
+    if blank := int((as_text(labels) == "").sum()):
+        raise InputError(f"{trials.name or 'X'}: {blank} of {len(trials)} trials have no label")
     return labels.reshape(-1)

@@ -62,11 +62,12 @@ class Embedder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             self.preparation_ = Preparation.from_json(self.backbone_.record.get("preparation", {}))
             # One divisor for a whole data set would make a trial's vector depend on the trials that come with it.
             self.scaling_, self.deviation_ = self.backbone_.recipe.scaling.replace("fixed", "trial"), 1.0
+        self.opened_ = self.model, self.head
         return self
 
     def transform(self, X: Any) -> NDArray[np.float32]:
         """Return a vector per trial, for any montage, rate and length."""
-        if not hasattr(self, "backbone_"):
+        if getattr(self, "opened_", None) != (self.model, self.head):
             self.fit()
         backbone, place = self.backbone_, choose_device(self.device)
         trials = as_trials(X, self.sfreq, self.channels)
@@ -137,12 +138,11 @@ def embed(
 ) -> Embeddings:
     """Embed the trials of `data`, or windows of 4 s, in pieces. The filters that the model stores are applied."""
     embedder = Embedder(model, head=head, device=device).fit()
-    steps = embedder.preparation_.updated(preparation or Preparation())
     vectors: list[NDArray[np.float32]] = []
     notes: list[str] = []
     ignored: list[str] = []
     origins, montages = [], {}
-    for piece in windows(data, steps, reading or Reading()):
+    for piece in windows(data, embedder.preparation_, preparation, reading):
         vectors.append(embedder.transform(piece))
         if vectors[-1].shape[1] != vectors[0].shape[1]:
             raise InputError(

@@ -40,3 +40,16 @@ def kind_of(folder: Path) -> str | None:
     """Return the kind of a saved model, or None for a folder that another library wrote."""
     kind = read_config(folder).get("kind")
     return None if kind is None else str(kind)
+
+
+def shown_name(folder: Path) -> str:
+    """Return a model's folder for a person, who need not know where the package is installed."""
+    return f"the shipped {folder.name}" if folder.parent == SHIPPED else str(folder)
+
+
+def stored_filters(source: PathLike) -> dict[str, Any]:
+    """Return the band, notch and average reference that a saved network's signals went through, where it says."""
+    config = read_config(folder) if (folder := locate(source)).exists() else {}
+    steps = config.get("preparation") or config.get("backbone", {}).get("record", {}).get("preparation", {})
+    average = [name.lower() for name in steps.get("reference") or ()] == ["average"]
+    return {name: steps.get(name) for name in ("band", "notch", "reference")[: 2 + average]}

@@ -58,4 +58,8 @@ def _plain(value: Any) -> Any:
     """Return JSON for an option. A network that was passed as one is saved with the weights, and needs no name."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
-    return str(value) if isinstance(value, Path) else None
+    if isinstance(value, Path):
+        return str(value)
+    if isinstance(value, type) or not hasattr(value, "state_dict"):
+        raise InputError(f"the option {value!r} cannot be saved; a model folder holds numbers and text alone")
+    return None

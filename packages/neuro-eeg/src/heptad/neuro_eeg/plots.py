@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from .trials import is_measurement
+from .wording import as_text
 
 if TYPE_CHECKING:
     from .embedding import Embeddings
@@ -65,20 +66,20 @@ def plot_embeddings(embeddings: "Embeddings") -> Figure:
     vectors, where = embeddings.vectors.astype(np.float64), embeddings.origins
     vectors -= vectors.mean(0)
     directions = np.linalg.svd(vectors[:: -(-len(vectors) // 2000)], full_matrices=False)[2]
-    points = np.pad(vectors @ directions[:2].T, ((0, 0), (0, 1)))[:, :2]
-    named = {"label": where.labels, "subject": where.subjects}
+    x, y = np.pad(vectors @ directions[:2].T, ((0, 0), (0, 1))).T[:2]
+    named: dict[str, NDArray[Any]] = {"label": where.labels, "subject": where.subjects}
     colourings = {name: texts for name, texts in named.items() if len(np.unique(texts)) > 1}
     figure, axes = _panels(len(colourings) or 1)
-    size = 18 if len(points) < 500 else 4
-    for axis, (name, texts) in zip(axes, (colourings or {"trial": np.arange(len(points)) + 1}).items(), strict=True):
+    size = 18 if len(x) < 500 else 4
+    for axis, (name, texts) in zip(axes, (colourings or {"trial": np.arange(len(x)) + 1}).items(), strict=True):
         kinds, numbers = np.unique(texts, return_inverse=True)
-        if name == "trial" or (name == "label" and is_measurement(texts)):
-            figure.colorbar(axis.scatter(*points.T, s=size, c=texts.astype(float)), ax=axis)
+        if name == "trial" or (name == "label" and is_measurement(texts, where.subjects)):
+            figure.colorbar(axis.scatter(x, y, s=size, c=texts.astype(float)), ax=axis)
         elif len(kinds) > _MOST_LABELS:
-            axis.scatter(*points.T, s=size, c=numbers % 20, cmap="tab20")
+            axis.scatter(x, y, s=size, c=numbers % 20, cmap="tab20")
         else:
             for kind in kinds:
-                axis.scatter(*points[texts == kind].T, s=size, alpha=0.7, label=_plain(kind or "none"))
+                axis.scatter(x[texts == kind], y[texts == kind], s=size, alpha=0.7, label=_plain(kind or "none"))
             _legend(axis)
         axis.set(title=f"By {name}", xlabel="first component", ylabel="second component")
     return figure
@@ -117,7 +118,7 @@ def _agreement(
         axis.axline((values[0], values[0]), slope=1, color="0.6", linewidth=1)
         return
     chosen, count = outputs.argmax(1), len(classes)
-    table = np.array([np.bincount(chosen[labels == str(name)], minlength=count) for name in classes])
+    table = np.array([np.bincount(chosen[labels == name], minlength=count) for name in as_text(classes)])
     shares = table / np.maximum(table.sum(1, keepdims=True), 1)
     axis.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     if count <= 2 * _MOST_LABELS:

@@ -1,5 +1,6 @@
 """Applying a decoder to recordings."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heptad.shared import InputError
-from heptad.shared.files import PathLike
+from heptad.shared.files import PathLike, uncompressed_name
 from heptad.shared.tables import write_table
 
 from .channels import channel_key
@@ -19,7 +20,7 @@ from .recordings import iter_trials
 from .scores import Scores, decide, score
 from .streams import Origins, as_cell
 from .trials import PARTS
-from .wording import listed
+from .wording import as_text, listed
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,21 @@ class Predictions:
 
     def save(self, path: PathLike) -> None:
         """Write a CSV table with a row per trial."""
+        check_table_name(path)
         columns = self.origins.columns()
         columns["predicted"] = [
             as_cell(value) if isinstance(value, str) else value for value in self.predicted.tolist()
         ]
         for number, name in enumerate(() if self.classes is None else self.classes):
             columns[f"probability {name}"] = self.outputs[:, number].round(6).tolist()
-        write_table(path, list(columns), zip(*columns.values(), strict=True))
+        delimiter = "\t" if uncompressed_name(path).suffix.lower() == ".tsv" else ","
+        write_table(path, list(columns), zip(*columns.values(), strict=True), delimiter)
+
+
+def check_table_name(path: PathLike) -> None:
+    """Refuse a name that promises something other than CSV."""
+    if uncompressed_name(path).suffix.lower() not in (".csv", ".tsv", ".txt"):
+        raise InputError(f"{path}: predictions are a table, so the name must end in .csv, .tsv or .txt")
 
 
 def predict(
@@ -67,14 +76,22 @@ def predict(
     if split not in (None, "all", *PARTS):
         raise InputError(f"the split is {', '.join(PARTS)} or all, not {split!r}")
     decoder = model if isinstance(model, Decoder) else load_decoder(model, device=device)
-    steps = decoder.preparation_.updated(preparation or Preparation())
+    steps = decoder.preparation_.updated(changes := preparation or Preparation())
     if steps.window is None and steps.length is None:
         steps = replace(steps, window=(decoder.tmin_, decoder.tmin_ + decoder.samples_ / decoder.sfreq_))
     outputs, origins, used = [], [], set(map(channel_key, decoder.channels_))
     notes: list[str] = []
+    if (
+        not decoder.subjects_
+        and not (steps.band or steps.notch or steps.reference)
+        and isinstance(data, str | os.PathLike)
+    ):
+        notes.append("The decoder was fitted to Epochs or arrays. If they were filtered, pass --band and the like.")
     missing: list[str] = []
     ignored: list[str] = []
-    for piece in iter_trials(data, steps, reading, needs=decoder.channels_):
+    for piece in iter_trials(data, steps, reading, needs=decoder.channels_, every_row=changes.events is None):
+        if changes.channels:
+            piece = piece.pick([name for name in changes.channels if not piece.missing([name])] or changes.channels)
         notes += piece.notes
         ignored += [*piece.ignored, *(name for name in piece.channels if channel_key(name) not in used)]
         missing += piece.missing(decoder.channels_)
@@ -90,10 +107,10 @@ def predict(
     joined, where = np.concatenate(outputs), Origins.join(origins)
     classes = decoder.classes_ if decoder.task == "classification" else None
     scored = _comparable(where.labels, classes)
+    if unknown := sorted(set(where.labels[~scored].tolist()) - {""}):
+        notes.append(f"The decoder does not know the labels {listed(unknown)}, so their trials are not scored.")
     if split is None and (where.parts == "test").any():
         scored &= where.parts == "test"
-    elif unknown := sorted(set(where.labels[~scored].tolist()) - {""}):
-        notes.append(f"The decoder does not know the labels {listed(unknown)}, so their trials are not scored.")
     return Predictions(
         joined if classes is None else classes[joined.argmax(1)],
         joined,
@@ -107,7 +124,7 @@ def predict(
 
 def _comparable(labels: NDArray[np.str_], classes: NDArray[Any] | None) -> NDArray[np.bool_]:
     if classes is not None:
-        return np.isin(labels, classes.astype(np.str_))
+        return np.isin(labels, as_text(classes))
     names, places = np.unique(labels, return_inverse=True)
     return np.array([_is_number(name) for name in names])[places]
 

@@ -90,7 +90,7 @@ def pretrain(
         else:
             made, outcome = pretrain_on_tokens(corpus, model=model, tokenizer=tokenizer or "tfm-tokenizer", **options)
     if isinstance(made, Backbone):
-        made.record["preparation"] = {name: getattr(steps, name) for name in ("band", "notch")}
+        made.record["preparation"] = {name: getattr(steps, name) for name in ("band", "notch", "reference")}
         if out is not None and outcome.main:
             save_backbone(made, out)
     counts: dict[str, dict[str, int]] = {}

@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from heptad.shared import ComputationError, InputError
 
+from .wording import as_text
+
 if TYPE_CHECKING:
     from .decoder import Decoder
 
@@ -39,7 +41,7 @@ def score(
     if classes is None:
         return _of_values(as_values(labels), outputs.reshape(len(labels)))
     # Labels that were read from a file are text, even where the decoder was fitted to numbers.
-    labels, classes = labels.astype(np.str_), np.asarray(classes).astype(np.str_)
+    labels, classes = as_text(labels), as_text(classes)
     if outputs.shape != (len(labels), len(classes)):
         raise InputError(f"the outputs have the shape {outputs.shape}, and there are {len(classes)} classes")
     return _of_classes(labels, outputs, classes, classes[outputs.argmax(1) if chosen is None else np.asarray(chosen)])

@@ -86,7 +86,11 @@ def with_split(trials: Trials, *, by_subject: bool, test: bool, seed: int = 0) -
 
 def _classes(trials: Trials) -> Indices:
     """Number the classes. Values to predict count as one class, and so do trials of which some have no label."""
-    labels = np.full(len(trials), "") if is_measurement(trials.labels) or "" in trials.labels else trials.labels
+    labels = (
+        np.full(len(trials), "")
+        if is_measurement(trials.labels, trials.subjects) or "" in trials.labels
+        else trials.labels
+    )
     return np.unique(labels, return_inverse=True)[1]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,24 +13,45 @@ from numpy.typing import NDArray
 from heptad.shared import InputError
 
 from .preparation import Preparation, Reading
-from .recordings import iter_trials
+from .recordings.reader import TooShort, iter_trials
 from .trials import PARTS, Trials
 
 # A foundation model is given windows of this many seconds, unless the data's own trials are at most the longest.
 USUAL_SECONDS, LONGEST_SECONDS = 4.0, 6.0
+_SHORTER = (16.0, 8.0, 4.0, 3.0, 2.0, 1.0, 0.5, 0.25, 0.125)
 
 
-def windows(data: Any, preparation: Preparation, reading: Reading) -> Iterator[Trials]:
-    """Yield the data's own trials if they are short, else windows of the usual length, or of less if none fits."""
-    if preparation.window is None and preparation.length is None:
-        for length in (None, *(USUAL_SECONDS / 2**halvings for halvings in range(5))):
-            pieces = iter_trials(data, replace(preparation, length=length), reading)
-            # Any cause but the length is raised again below.
-            with suppress(InputError):
-                if (first := next(pieces)).seconds <= LONGEST_SECONDS:
-                    return chain([first], pieces)
-        preparation = replace(preparation, length=USUAL_SECONDS)
-    return iter_trials(data, preparation, reading)
+def windows(
+    data: Any,
+    stored: Preparation,
+    changes: Preparation | None,
+    reading: Reading | None,
+    *,
+    usual: float = USUAL_SECONDS,
+    least: float = 0.125,
+) -> Iterator[Trials]:
+    """Cut data with a model's `stored` steps and the user's `changes`. Where neither gives a length, choose one.
+
+    That is the length of the data's own trials if it suits the model, which takes `least` seconds or more. Otherwise it
+    is the `usual` one, or less for data that are shorter.
+    """
+    steps = stored.updated(changes := changes or Preparation())
+    cut = partial(iter_trials, data, reading=reading, every_row=changes.events is None)
+    if steps.window is not None or steps.length is not None:
+        return cut(steps)
+    # Any cause but the missing length is raised again below.
+    with suppress(InputError):
+        first = next(pieces := cut(steps))
+        if first.seconds < least - 0.5 / first.sfreq:
+            steps = replace(steps, events=steps.events or ())
+        elif first.seconds <= max(usual, LONGEST_SECONDS):
+            return chain([first], pieces)
+    for length in (usual, *(shorter for shorter in _SHORTER if least <= shorter < usual)):
+        try:
+            return chain([next(pieces := cut(replace(steps, length=length)))], pieces)
+        except TooShort as error:
+            where = error.args[0]
+    raise InputError(f"{where}: is shorter than the {least:g} s that the model needs")
 
 
 @dataclass(frozen=True)

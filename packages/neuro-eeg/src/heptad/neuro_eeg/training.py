@@ -15,13 +15,13 @@ from heptad.shared.folders import check_folder
 
 from .catalogue import BACKBONES, CLASSICAL, NETWORKS, make_decoder
 from .decoder import Decoder, Run
-from .locations import CHECKPOINT, DECODER, TOKENIZER, kind_of, locate, read_config
+from .locations import CHECKPOINT, DECODER, TOKENIZER, kind_of, locate, read_config, shown_name, stored_filters
 from .models import save_decoder
 from .preparation import Preparation, Reading
 from .recordings import read_trials
 from .scores import Scores, decide, score
 from .splits import with_split
-from .trials import TEST, TRAIN, VALIDATION, Trials, is_measurement
+from .trials import TEST, TRAIN, VALIDATION, Trials, is_measurement, join, one_label_each
 from .wording import listed
 
 HOLD_OUTS = ("runs", "subjects")
@@ -31,10 +31,12 @@ HOLD_OUTS = ("runs", "subjects")
 class Trained:
     """A decoder, and how it did on trials that it was not fitted to. `outputs` are those for `labels`.
 
-    A network's best epoch was chosen on the same trials, so its `validation` is a little too good.
+    `start` names the weights that a network began with. Its best epoch was chosen on the validation trials, so its
+    `validation` is a little too good.
     """
 
     decoder: Decoder
+    start: str | None
     validation: Scores
     labels: NDArray[np.str_]
     outputs: NDArray[np.float64]
@@ -45,7 +47,7 @@ class Trained:
 
 def train(
     data: Any,
-    model: str | Decoder = "st-eegformer",
+    model: PathLike | Decoder = "st-eegformer",
     *,
     out: PathLike | None = None,
     preparation: Preparation | None = None,
@@ -65,16 +67,24 @@ def train(
         raise InputError(f"what is held out is {' or '.join(HOLD_OUTS)}, not {hold_out!r}")
     options = dict(options or {})
     decoder = _decoder(model, options)
+    start = decoder._source() if hasattr(decoder, "_source") else None
+    folder = locate(start) if isinstance(start, str | Path) else None
     if out is not None:
         check_folder(out, DECODER)
-        start = getattr(decoder, "pretrained", None)
-        if isinstance(start, str | Path) and locate(start).resolve() == Path(out).resolve():
+        if folder is not None and folder.resolve() == Path(out).resolve():
             raise InputError(f"{out}: is also the model to start from; give another name, or go on with --resume")
-    if resume and not (out is not None and (Path(out) / CHECKPOINT).is_file()):
+    if resume and not (decoder.adaptable and out is not None and (Path(out) / CHECKPOINT).is_file()):
         raise InputError(f"{out}: has no checkpoint to resume; a classical decoder and a linear probe leave none")
-    trials = data if isinstance(data, Trials) else read_trials(data, preparation, reading)
+    steps = Preparation(**stored_filters(folder) if folder else {}).updated(preparation or Preparation())
+    trials = data if isinstance(data, Trials) else read_trials(data, steps, reading)
+    if guessed := not isinstance(model, Decoder) and "task" not in options:
+        decoder.task = "regression" if is_measurement(trials.labels, trials.subjects) else "classification"
+    if decoder.task == "regression" and steps.events is None and trials.preparation.events:
+        # The values that were met are no list of events: new recordings have others.
+        trials = replace(trials, preparation=replace(trials.preparation, events=None))
     stated = bool((trials.split >= 0).any())
-    trials, notes = _split(trials, hold_out, getattr(decoder, "seed", 0)), []
+    trials = _split(trials, hold_out, getattr(decoder, "seed", 0))
+    notes: list[str] = []
 
     def tell(*texts: str) -> None:
         notes.extend(texts)
@@ -82,13 +92,22 @@ def train(
             on_note(text)
 
     tell(*trials.notes)
-    if isinstance(model, str) and "task" not in options and is_measurement(trials.labels):
-        decoder.task = "regression"
+    if guessed and decoder.task == "regression":
         tell("The labels are measurements, so this is a regression. --task classification makes classes of them.")
     training, validation = trials.part(TRAIN), trials.part(VALIDATION)
     if not len(training) or not len(validation):
         raise InputError(
             f"{trials.name}: {len(trials)} trials give no {'validation' if len(training) else 'training'} part"
+        )
+
+    if one_label_each(trials.labels, trials.subjects) and np.isin(validation.subjects, training.subjects).any():
+        raise InputError(
+            f"{trials.name}: each subject has one label, and the validation subjects are also trained on. A decoder "
+            "would pass by knowing the person. Each class needs two subjects; if the labels are measurements, three"
+        )
+    if met := sorted({*decoder.pretrained_on().get(trials.name, ())} & {*validation.subjects.tolist()}):
+        tell(
+            f"The starting model has seen {trials.name}, with validation subjects {listed(met)}. The score may flatter."
         )
 
     def save() -> None:
@@ -108,15 +127,26 @@ def train(
     if checkpoint is not None and is_main() and "history" not in getattr(decoder, "training_", {}):
         checkpoint.unlink(missing_ok=True)  # an earlier model's, which --resume would bring back
     counts = {"train": len(training), "validation": len(validation), "test": int((trials.split == TEST).sum())}
-    return Trained(decoder, scores, validation.labels, outputs, counts, trials.ignored, tuple(notes))
+    began = (
+        shown_name(folder)
+        if folder
+        else "a given network"
+        if start
+        else "random weights"
+        if decoder.adaptable
+        else None
+    )
+    return Trained(decoder, began, scores, validation.labels, outputs, counts, trials.ignored, tuple(notes))
 
 
-def _decoder(model: str | Decoder, options: dict[str, Any]) -> Decoder:
+def _decoder(model: PathLike | Decoder, options: dict[str, Any]) -> Decoder:
     if isinstance(model, Decoder):
         model.set_params(**options)
         return model
-    name, folder = model.strip().lower().replace("_", "-"), locate(model)
-    if name in (*CLASSICAL, *BACKBONES, *NETWORKS) or not (folder.exists() or "/" in model):
+    folder, names = locate(model), (*CLASSICAL, *BACKBONES, *NETWORKS)
+    if isinstance(model, str) and (
+        model.strip().lower().replace("_", "-") in names or not (folder.exists() or "/" in model)
+    ):
         return make_decoder(model, **options)
     if "pretrained" in options:
         raise InputError(f"{model}: is a model to start from, so there is no use for --pretrained")
@@ -132,15 +162,16 @@ def _decoder(model: str | Decoder, options: dict[str, Any]) -> Decoder:
 
 
 def _split(trials: Trials, hold_out: str | None, seed: int) -> Trials:
-    if hold_out is not None and (trials.split >= 0).any():
-        kept = trials.split == TEST
-        trials = replace(trials, split=np.where(kept, TEST, TRAIN).astype(np.int8))
-    if hold_out is None:
-        # Where each subject has one label, as patients and controls do, a decoder could pass by knowing the person.
-        own = [len(set(trials.labels[trials.subjects == subject].tolist())) for subject in np.unique(trials.subjects)]
-        if len(own) > 1:
-            try:
-                return with_split(trials, by_subject=max(own) == 1, test=False, seed=seed)
-            except InputError:
-                hold_out = "subjects"
-    return with_split(trials, by_subject=hold_out == "subjects", test=False, seed=seed)
+    """`hold_out` replaces the validation part that the data state. Their test part stays out."""
+    if hold_out is not None:
+        rest = trials.take(trials.split != TEST)
+        rest = replace(rest, split=np.full(len(rest), -1, np.int8))
+        rest = with_split(rest, by_subject=hold_out == "subjects", test=False, seed=seed)
+        return join([rest, trials.part(TEST)])
+    # Where each subject has one label, as patients and controls do, a decoder could pass by knowing the person.
+    try:
+        return with_split(trials, by_subject=one_label_each(trials.labels, trials.subjects), test=False, seed=seed)
+    except InputError:
+        if len(np.unique(trials.subjects)) < 2:
+            raise
+        return with_split(trials, by_subject=True, test=False, seed=seed)

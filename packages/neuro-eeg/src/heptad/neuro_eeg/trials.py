@@ -108,11 +108,21 @@ def join(parts: Sequence[Trials]) -> Trials:
     return replace(parts[0], **arrays, notes=notes, ignored=ignored)
 
 
-def is_measurement(labels: NDArray[Any]) -> bool:
-    """Whether labels call for regression: all are numbers, and they are many or not all whole."""
+def is_measurement(labels: NDArray[Any], subjects: NDArray[np.str_] | None = None) -> bool:
+    """Whether labels call for regression: all are numbers, and they are many or not all whole.
+
+    Where each of the `subjects` has one label, such as an age, they are many if most subjects have their own.
+    """
     try:
         values = np.unique(labels.astype(np.float64))
     except (TypeError, ValueError):
         return False
+    if subjects is not None and one_label_each(labels, subjects) and len(values) > max(2, len(np.unique(subjects)) / 2):
+        return True
     repeated = len(values) <= 12 and len(labels) >= 5 * len(values)
     return not repeated and bool(len(values) > max(20, len(labels) / 4) or (values != np.round(values)).any())
+
+
+def one_label_each(labels: NDArray[Any], subjects: NDArray[np.str_]) -> bool:
+    """Whether there are several subjects, and a label says no more than whose trial it is."""
+    return 1 < len(np.unique(subjects)) == len(set(zip(subjects.tolist(), labels.tolist(), strict=True)))

@@ -133,10 +133,19 @@ def train(
         "labels": "values" if classes is None else listed(classes),
         "validation": scored(trained.validation),
     }
+    if trained.start:
+        table["start"] = trained.start + ", frozen" * decoder.get_params()["frozen"]
     if "updates" in run:
         ending = "; interrupted, and --resume goes on" if run["stopped"] == "interrupt" else ""
         table["training"] = f"{run['epochs']} epochs, {run['updates']:,} updates, {run['seconds']:.0f} s{ending}"
-    record = {"model": name, "head": head, "task": decoder.task, "classes": classes, "channels": decoder.channels_}
+    record = {
+        "model": name,
+        "start": trained.start,
+        "head": head,
+        "task": decoder.task,
+        "classes": classes,
+        "channels": decoder.channels_,
+    }
     record |= {"ignored": trained.ignored, "sfreq": decoder.sfreq_, "samples": decoder.samples_}
     record |= {"trials": trained.trials, "validation": trained.validation, "preparation": asdict(decoder.preparation_)}
     record |= {key: run.get(key) for key in ("epochs", "updates", "seconds", "stopped")}

@@ -9,6 +9,7 @@ import typer
 from heptad.shared.command import Json, Plot, note, progress, report
 from heptad.shared.pictures import save_figure
 
+from ..locations import locate, shown_name
 from ..preparation import Preparation, Reading
 from ..wording import listed
 from .options import Data, Device, data_options
@@ -34,6 +35,8 @@ def predict(
     check_files([out, plot], [data], reading, model)
     from .. import predicting
 
+    if out is not None:
+        predicting.check_table_name(out)
     with progress("Decoding") as show:
         result = predicting.predict(
             model, data, preparation=preparation, reading=reading, split=split, device=device, on_progress=show
@@ -100,7 +103,11 @@ def embed(
 
         save_figure(plot_embeddings(result), plot)
     count, features = result.vectors.shape
-    table = {"embeddings": f"{count:,} of {features} features", "channels": listed(result.channels)}
+    table = {
+        "model": shown_name(locate(model)),
+        "embeddings": f"{count:,} of {features} features",
+        "channels": listed(result.channels),
+    }
     record: dict[str, Any] = {"trials": count, "features": features, "channels": result.channels}
     record |= {"unplaced": result.unplaced, "ignored": result.ignored, "notes": result.notes, "out": out and str(out)}
     report(table | {"saved": out or "nothing; name a file with --out"}, record, as_json=as_json)

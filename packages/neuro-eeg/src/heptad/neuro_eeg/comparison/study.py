@@ -33,7 +33,7 @@ def read_design(data: Any, preparation: Preparation, reading: Reading, task: str
     if (unnamed := trials.subjects == "").any():
         note = f"{int(unnamed.sum())} trials name no subject, and are taken to be of one."
         trials = replace(trials, subjects=np.where(unnamed, "unnamed", trials.subjects), notes=(*trials.notes, note))
-    regression = is_measurement(trials.labels) if task is None else task == "regression"
+    regression = is_measurement(trials.labels, trials.subjects) if task is None else task == "regression"
     indivisible = False
     try:
         trials = with_split(trials, by_subject=False, test=True, seed=seed)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
 from numbers import Integral, Real
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,15 @@ from ..trials import Trials
 from .fitting import Network, Objective, fit_probe, in_blocks, parameter_groups, supervised_step, warm_cosine
 from .heads import Head
 from .scaling import SCALINGS, scale, typical_deviation
-from .storage import describe_backbone, load_backbone, load_weights, new_backbone, restore_backbone, weights_of
+from .storage import (
+    describe_backbone,
+    load_backbone,
+    load_weights,
+    new_backbone,
+    restore_backbone,
+    start_identity,
+    weights_of,
+)
 
 _GREATEST = {"learning_rate": 10, "weight_decay": 100, "layer_decay": 1, "label_smoothing": 1, "mixup": 100}
 _LEAST_WHOLE = {"epochs": 1, "updates": 1, "batch_size": 1, "adapt_epochs": 0, "seed": 0}
@@ -97,6 +106,8 @@ class NeuralDecoder(Decoder):
         return choose_device(self.device)
 
     def _source(self) -> Any:
+        if not isinstance(self.pretrained, str | PathLike | Backbone | None):
+            raise InputError(f"pretrained is a folder, a name or none, not {self.pretrained!r}")
         if isinstance(self.pretrained, str) and self.pretrained.lower() in ("auto", "none"):
             usual = self.pretrained.lower() == "auto" and self.preset == "small" and not self.sizes
             return SHIPPED / self.model if usual and (SHIPPED / self.model).is_dir() else None
@@ -106,17 +117,22 @@ class NeuralDecoder(Decoder):
         self._check()
         source = self._source()
         with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(self.seed)
+            torch.default_generator.manual_seed(int(self.seed))
             if source is None:
                 backbone = new_backbone(self.model, self.preset, self.sizes or {})
             else:
                 backbone = deepcopy(source) if isinstance(source, Backbone) else load_backbone(source)
                 if (name := backbone.settings.get("model", backbone.name)) != self.model:
                     raise InputError(f"the pre-trained model is {name}, and cannot be the start of {self.model}")
+                if self.sizes or self.preset not in ("small", backbone.preset):
+                    raise InputError("a pre-trained model has its own size and tokenizer, so none can be given")
+            if self.augment and (self.frozen or not backbone.continuous):
+                raise InputError("trials cannot be augmented where features or tokens are computed once")
             given = {f.name: value for f in fields(Recipe) if (value := getattr(self, f.name, None)) is not None}
             # Lower rates for lower layers protect what was learnt. Random weights hold nothing to protect.
             recipe = replace(backbone.recipe, layer_decay=1.0) if source is None else backbone.recipe
-            self.recipe_ = replace(recipe, **given)
+            self.recipe_ = replace(recipe, **{"scaling": backbone.record.get("scaling", recipe.scaling)} | given)
+            backbone.record["scaling"] = self.recipe_.scaling
             if (self.recipe_.head == "own") != (self.model in NETWORKS) or (self.frozen and self.model in NETWORKS):
                 raise InputError(f"{', '.join(NETWORKS)} have their own head, and cannot be frozen or take another")
             self.deviation_ = typical_deviation(training.signals)
@@ -144,6 +160,11 @@ class NeuralDecoder(Decoder):
         for name, least in _LEAST_WHOLE.items():
             if (value := getattr(self, name)) is not None and not (isinstance(value, Integral) and int(value) >= least):
                 raise InputError(f"{name} must be a whole number from {least}, not {value!r}")
+        if self.minutes is not None and not isinstance(self.minutes, Real):
+            raise InputError(f"minutes must be a number, not {self.minutes!r}")
+        for name in ("sizes", "pooling"):
+            if not isinstance(getattr(self, name), Mapping | None):
+                raise InputError(f"{name} takes names with values, not {getattr(self, name)!r}")
         for name in ("frozen", "augment", "balance"):
             if getattr(self, name) not in (True, False):
                 raise InputError(f"{name} must be true or false, not {getattr(self, name)!r}")
@@ -206,6 +227,8 @@ class NeuralDecoder(Decoder):
                 for part in (inputs, held)
             )
             if network.head.linear and not further:
+                if run.resume:
+                    raise InputError("a linear probe is fitted at once, and has nothing to resume")
                 self.training_["best"] = fit_probe(network.head, objective, (inputs, targets), (held, held_targets))
                 return
 
@@ -229,7 +252,7 @@ class NeuralDecoder(Decoder):
             **budget,
             schedule=warm_cosine(recipe.warmup),
             clip=5.0,
-            seed=self.seed,
+            seed=int(self.seed),
             device=self.device,
             checkpoint=run.checkpoint,
             resume=run.resume,
@@ -248,7 +271,8 @@ class NeuralDecoder(Decoder):
         digest.update(training.targets.tobytes())
         recipe = {name: value for name, value in asdict(self.recipe_).items() if name != "epochs"}
         chosen = {name: getattr(self, name) for name in ("model", "preset", "frozen", "augment", "balance")}
-        return {"data": digest.hexdigest()[:16], **chosen, **recipe}
+        chosen["pooling"] = str(dict(self.pooling or {}))
+        return {"data": digest.hexdigest()[:16], **chosen, **recipe, **start_identity(self.network_.backbone)}
 
     def _outputs(self, trials: Trials) -> NDArray[np.float64]:
         inputs = self._inputs(trials.signals)

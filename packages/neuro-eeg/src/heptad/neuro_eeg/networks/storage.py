@@ -1,5 +1,6 @@
 """Backbones by name, and on disk."""
 
+import hashlib
 from collections.abc import Mapping
 from copy import deepcopy
 from importlib import import_module
@@ -32,6 +33,8 @@ def backbone_class(name: str) -> type[Backbone]:
 def new_backbone(name: str, preset: str, changes: Mapping[str, Any]) -> Backbone:
     """Return an untrained backbone. `changes` replace the preset's sizes."""
     if name in NETWORKS:
+        if preset not in ("small", "paper"):
+            raise InputError(f"{name} has braindecode's size alone, and no preset {preset!r}")
         return WholeNetwork(name, dict(changes))
     if name not in BACKBONES:
         raise InputError(f"there is no network {name!r}; choose from {', '.join([*BACKBONES, *NETWORKS])}")
@@ -40,7 +43,9 @@ def new_backbone(name: str, preset: str, changes: Mapping[str, Any]) -> Backbone
         raise InputError(f"{name} has no preset {preset!r}; choose from {', '.join(kind.presets)}")
     try:
         backbone = kind.build(preset, **changes)
-    except TypeError as error:
+    except InputError:
+        raise
+    except (AssertionError, ArithmeticError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{name} cannot be built with {dict(changes)}: {error}") from None
     backbone.preset = preset
     return backbone
@@ -63,6 +68,15 @@ def load_weights(module: nn.Module, arrays: Mapping[str, NDArray[Any]], prefix: 
 def describe_backbone(backbone: Backbone) -> dict[str, Any]:
     """Return all but the weights, as JSON."""
     return {key: deepcopy(getattr(backbone, key)) for key in ("name", "preset", "settings", "seen", "record")}
+
+
+def start_identity(backbone: Backbone) -> dict[str, Any]:
+    """Return what a checkpoint must share with a run that resumes it: the sizes, and the weights that it began with."""
+    digest = hashlib.sha256()
+    for array in weights_of(backbone).values():
+        digest.update(array.tobytes())
+    sizes = {name: value for name, value in backbone.settings.items() if isinstance(value, int | float | str)}
+    return {"backbone": backbone.name, **sizes, "starting weights": digest.hexdigest()[:16]}
 
 
 def restore_backbone(config: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> Backbone:

@@ -119,6 +119,7 @@ def cut(
     needs: Sequence[str] | None = None,
     dropped: Counter[str] | None = None,
     whole: bool = False,
+    every_row: bool = False,
 ) -> Iterator[Trials]:
     """Yield the trials of a file. There is always a last piece, perhaps empty, with the notes on the whole file.
 
@@ -127,7 +128,7 @@ def cut(
     picks, sfreq = pick_channels(part, preparation, needs), part.sfreq
     dropped = Counter() if dropped is None else dropped
     if isinstance(part, Precut):
-        plan = plan_precut(part, preparation, labelled)
+        plan = plan_precut(part, preparation, labelled, every_row)
         batches = _rows(part, plan, picks, preparation, whole)
     else:
         plan = plan_recording(part, preparation, labelled)

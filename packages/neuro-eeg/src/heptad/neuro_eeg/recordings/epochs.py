@@ -1,5 +1,7 @@
 """MNE's `Epochs`, in and out."""
 
+import json
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from .recording import Precut
 from .table import split_codes
 from .units import size_notes, typical_deviation
 
+_MARK = "Prepared by Heptad: "
 _COLUMNS = {"subject": "subjects", "session": "sessions", "run": "runs", "label": "labels", "file": "files"}
 
 
@@ -29,7 +32,17 @@ def from_epochs(epochs: Any) -> Trials:
         raise InputError(f"{type(epochs).__name__} is not mne.Epochs; cut it into trials with read_epochs")
     part = open_epochs(epochs, "", Reading())
     preparation = settle(Preparation(), [part], labelled=False)
-    return next(cut(part, preparation, labelled=False, whole=True))
+    trials = next(cut(part, preparation, labelled=False, whole=True))
+    if not (description := epochs.info["description"] or "").startswith(_MARK):
+        return trials
+    # The steps that `read_epochs` took hold still, but the epochs may have been cropped or have lost channels since.
+    try:
+        taken = Preparation.from_json(json.loads(description.removeprefix(_MARK)))
+    except (AttributeError, TypeError, ValueError):
+        return trials
+    uncropped = taken.length and abs(taken.length - trials.seconds) <= 1.5 / trials.sfreq
+    cutting: dict[str, Any] = {} if uncropped else {"window": preparation.window, "length": None}
+    return replace(trials, preparation=replace(taken, channels=None, **cutting))
 
 
 def open_epochs(epochs: Any, file: str, reading: Reading, *, eeglab: bool = False) -> Precut:
@@ -77,9 +90,11 @@ def to_epochs(trials: Trials) -> Any:
     parts = {code: name for name, code in PARTS.items()}
     metadata = {column: getattr(trials, name) for column, name in _COLUMNS.items()}
     metadata |= {"split": [parts.get(code, "") for code in trials.split.tolist()], "onset": trials.onsets}
+    info = mne.create_info(list(trials.channels), trials.sfreq, "eeg", verbose="error")
+    info["description"] = _MARK + json.dumps(asdict(trials.preparation))
     return mne.EpochsArray(
         trials.signals.astype(np.float64) * 1e-6,
-        mne.create_info(list(trials.channels), trials.sfreq, "eeg", verbose="error"),
+        info,
         np.c_[np.arange(len(trials)) * trials.signals.shape[-1], np.zeros(len(trials), int), codes + 1],
         tmin=trials.tmin,
         event_id={name: code + 1 for code, name in enumerate(classes.tolist())},

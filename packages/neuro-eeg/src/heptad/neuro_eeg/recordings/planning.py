@@ -47,7 +47,7 @@ def settle(preparation: Preparation, parts: Iterable[Opened], *, labelled: bool)
         seen |= labels
         met |= match_events(asked or (), labels)[1]
         if isinstance(part, Precut):
-            kinds.add("values" if is_measurement(part.trials.labels) else "events")
+            kinds.add("values" if is_measurement(part.trials.labels, part.trials.subjects) else "events")
             names |= labels
             windows.append((part.trials.tmin, part.trials.tmin + part.trials.seconds))
             continue
@@ -207,7 +207,7 @@ def _covering(
     return np.where((last >= 0) & (stops <= (events.onsets + events.durations)[last] + slack), events.labels[last], "")
 
 
-def plan_precut(part: Precut, preparation: Preparation, labelled: bool) -> Plan:
+def plan_precut(part: Precut, preparation: Preparation, labelled: bool, every_row: bool = False) -> Plan:
     """Return the rows of an array that are trials, and the part or the windows of each."""
     trials, window, notes = part.trials, preparation.window, []
     labels, sfreq, have = trials.labels, trials.sfreq, trials.signals.shape[-1]
@@ -215,7 +215,9 @@ def plan_precut(part: Precut, preparation: Preparation, labelled: bool) -> Plan:
     if not keep.all():
         notes.append(f"{part.file}: {counted(int((~keep).sum()), 'trial')} without a label were left out.")
     names, _ = match_events(preparation.events or (), set(labels.tolist()) - {""})
-    if names or (labelled and preparation.events):
+    if every_row:
+        labels = np.array([names.get(label, label) for label in labels.tolist()], np.str_)
+    elif names or (labelled and preparation.events):
         if others := sorted(set(labels.tolist()) - {"", *names}, key=natural):
             notes.append(f"Trials labelled {listed(others)} are not among the events, and were left out.")
         keep &= np.isin(labels, ["", *names])

@@ -24,6 +24,13 @@ from .sources import Source, locate
 MOST_VALUES = 1 << 32
 
 
+class TooShort(InputError):
+    """No trial of the wanted length fits into the data, which `args[0]` names."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: gives no trials. It is shorter than one; pass a smaller --length."
+
+
 def read_trials(
     source: Source, preparation: Preparation | None = None, reading: Reading | None = None, *, labelled: bool = True
 ) -> Trials:
@@ -76,10 +83,12 @@ def iter_trials(
     *,
     labelled: bool = False,
     needs: Sequence[str] | None = None,
+    every_row: bool = False,
 ) -> Iterator[Trials]:
     """Yield the trials of `read_trials` in pieces of bounded size, each in its own file's montage and rate.
 
-    `needs` are the channels that a model uses. Other channels then have no part in a reference or a rejection.
+    `needs` are the channels that a model uses. Other channels then have no part in a reference or a rejection. With
+    `every_row`, the events rename trials that are cut already, and leave none of them out.
     """
     data, settled = locate(source, reading or Reading(), labelled=labelled), preparation or Preparation()
     parts: Iterable[Opened] = data.parts()
@@ -91,7 +100,7 @@ def iter_trials(
     # A piece is held back until the next one, so that it can carry the notes of files that give no trial.
     last, notes = None, data.notes
     for part in parts:
-        for piece in cut(part, settled, labelled=labelled, needs=needs):
+        for piece in cut(part, settled, labelled=labelled, needs=needs, every_row=every_row):
             notes += piece.notes
             if len(piece):
                 if last is not None:
@@ -123,7 +132,7 @@ def read_epochs(source: Source, *, labelled: bool = True, **options: Any) -> Any
 
 def _nothing_left(where: str, notes: Iterable[str]) -> InputError:
     reasons = " ".join(dict.fromkeys(text for text in notes if "trial" in text))
-    return InputError(f"{where}: gives no trials. {reasons or 'It is shorter than one; pass a smaller --length.'}")
+    return InputError(f"{where}: gives no trials. {reasons}") if reasons else TooShort(where)
 
 
 def _common_channels(parts: Sequence[Opened]) -> tuple[tuple[str, ...] | None, list[str]]:

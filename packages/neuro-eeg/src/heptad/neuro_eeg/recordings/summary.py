@@ -83,7 +83,7 @@ def _describe(part: Opened, look: Glimpse) -> dict[str, Any]:
         dict.fromkeys(zip(trials.subjects.tolist(), trials.sessions.tolist(), trials.runs.tolist(), strict=True))
     )
     counts = dict(Counter(trials.labels[trials.labels != ""].tolist()))
-    values = is_measurement(trials.labels)
+    values = is_measurement(trials.labels, trials.subjects)
     record |= {"events": {} if values else counts, "labels": counts if values else {}, "whose": whose}
     record["split"] = {name: int((trials.split == code).sum()) for name, code in PARTS.items() if code in trials.split}
     return record | {"samples": trials.signals.shape[-1], "trials": len(trials), "tmin": trials.tmin}

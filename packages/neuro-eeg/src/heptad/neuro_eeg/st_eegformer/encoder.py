@@ -55,7 +55,8 @@ class Block(nn.Module):
         """Map (batch, tokens, width) to the same shape."""
         dropout = self.dropout if self.training else 0.0
         queries, keys, values = self.qkv(self.norm1(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(queries, keys, values, dropout_p=dropout)
+        # A CPU can drop attention weights only by storing them all, which takes memory quadratic in the tokens.
+        attended = functional.scaled_dot_product_attention(queries, keys, values, dropout_p=dropout * x.is_cuda)
         x = self._add(x, self.projection(attended.transpose(1, 2).flatten(2)), dropout)
         hidden = functional.dropout(functional.gelu(self.widen(self.norm2(x))), dropout)
         return self._add(x, self.narrow(hidden), dropout)
@@ -121,6 +122,8 @@ class Encoder(Backbone):
         sizes = {"width": width, "depth": depth, "heads": heads, "patch": patch, "expansion": expansion}
         if min(sizes.values()) < 1 or width % 2 or width % heads:
             raise InputError(f"the width must be even and a multiple of the heads, and all sizes positive: {sizes}")
+        if not (0 <= dropout < 1 and 0 <= drop_path < 1):
+            raise InputError(f"dropout and drop_path are shares below 1, not {dropout} and {drop_path}")
         super().__init__(**sizes, dropout=dropout, drop_path=drop_path, spread=spread, channels=list(channels))
         self.width, self.patch, self.dropout = width, patch, dropout
         self.embedding = nn.Linear(patch, width)

@@ -18,7 +18,7 @@ from ..corpus import Corpus
 from ..locations import CHECKPOINT
 from ..networks.fitting import decaying_weights, warm_cosine
 from ..networks.scaling import scale
-from ..networks.storage import load_backbone, new_backbone, save_backbone
+from ..networks.storage import load_backbone, new_backbone, save_backbone, start_identity
 from ..trials import Trials
 from .autoencoder import MaskedAutoencoder, choose_visible, masked_error
 from .encoder import Encoder, to_patches
@@ -35,8 +35,10 @@ Predictor = Callable[[Tensor, Sequence[str], Tensor], Tensor]
 def standardised(trials: Trials) -> Trials:
     """Return the trials at 128 Hz, clipped to ±500 µV about each channel's mean, and with deviation 1 per channel."""
     trials = trials.at_rate(128.0)
-    centred = scale(trials.signals, "fixed")
-    return replace(trials, signals=scale(centred.clip(-CLIP, CLIP), "channel"))
+    signals, size = np.empty_like(trials.signals), max(1, (1 << 20) // trials.signals[0].size)
+    for block in (slice(first, first + size) for first in range(0, len(trials), size)):
+        signals[block] = scale(scale(trials.signals[block], "fixed").clip(-CLIP, CLIP), "channel")
+    return replace(trials, signals=signals)
 
 
 def relative_error(predict: Predictor, trials: Trials, device: torch.device, *, patch: int = 16) -> float:
@@ -70,6 +72,10 @@ def pretrain_autoencoder(
     on_progress: Callable[[float, str], None] | None = None,
 ) -> tuple[MaskedAutoencoder, Outcome]:
     """Pre-train an encoder, from random weights or from `start`. With `out`, the best one is kept there."""
+    if learning_rate is not None and not 0 < learning_rate < math.inf:
+        raise InputError(f"the learning rate must be above 0, not {learning_rate}")
+    if start is not None and (sizes or preset != "small"):
+        raise InputError(f"{start}: has its own size, so there is no use for a preset or sizes")
     seen, digest, place = corpus.seen(), corpus.digest(), choose_device(device)
     corpus = Corpus([*map(standardised, corpus.training)], [*map(standardised, corpus.validation)])
     with torch.random.fork_rng([]):
@@ -119,7 +125,7 @@ def pretrain_autoencoder(
             device=device,
             checkpoint=None if out is None else out / CHECKPOINT,
             resume=resume,
-            identity={"data": digest, "model": Encoder.name, "preset": encoder.preset, "width": encoder.width},
+            identity={"data": digest, "learning rate": learning_rate, **start_identity(encoder)},
             keep=keep,
             on_progress=on_progress,
         )
@@ -134,7 +140,7 @@ def _optimizer(model: nn.Module, rate: float, table_factor: float, place: torch.
     groups: list[dict[str, Any]] = [
         {"params": [], "weight_decay": 0.05},
         {"params": [], "weight_decay": 0.0},
-        # The electrodes' vectors start at zero, beside sinusoids of size 1. A short run must let them catch up.
+        # The decoder's electrode vectors start at zero, beside sinusoids of size 1. A short run lets them catch up.
         {"params": [], "weight_decay": 0.0, "lr": rate * table_factor},
     ]
     for name, parameter in model.named_parameters():

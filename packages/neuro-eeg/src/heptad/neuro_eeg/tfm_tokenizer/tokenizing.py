@@ -1,9 +1,7 @@
 """From recordings to tokens, piece by piece."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,15 +15,12 @@ from heptad.shared.tables import write_table
 
 from ..channels import channel_key
 from ..preparation import Preparation, Reading
-from ..recordings import iter_trials
-from ..streams import LONGEST_SECONDS, Origins
-from ..trials import Trials
+from ..streams import Origins, windows
 from .spectra import FRAME, HOP, SFREQ, from_windows, normalise, spectrogram, to_windows
 from .storage import SHIPPED_TOKENIZER, as_tokenizer
 from .tokenizer import Tokenizer
 
 FORMATS = (".npz", ".csv")
-_SHORTER = (16.0, 8.0, 4.0, 3.0, 2.0, 1.0)  # seconds, for a recording that is shorter than a window
 
 
 @dataclass(frozen=True)
@@ -88,12 +83,12 @@ def tokenize(
 ) -> Tokens:
     """Tokenize the trials of a path, `mne.io.Raw` or `mne.Epochs`, or else windows of the model's length."""
     tokenizer = as_tokenizer(model).to(choose_device(device))
-    steps = Preparation.from_json(tokenizer.record.get("preparation", {})).updated(preparation or Preparation())
+    steps = Preparation.from_json(tokenizer.record.get("preparation", {}))
     moments, found, origins = _Moments(tokenizer), [], []
     names: dict[str, str] = {}
     notes: list[str] = []
     ignored: list[str] = []
-    for piece in _pieces(data, steps, reading or Reading(), tokenizer.design.seconds):
+    for piece in windows(data, steps, preparation, reading, usual=tokenizer.design.seconds, least=1):
         signals = piece.at_rate(SFREQ).signals
         if signals.shape[-1] < FRAME:
             raise InputError(
@@ -124,29 +119,6 @@ def tokenize(
     )
 
 
-def _pieces(data: Any, preparation: Preparation, reading: Reading, seconds: float) -> Iterator[Trials]:
-    """Yield the data's own trials if they suit the tokenizer, and otherwise windows of its length or less."""
-    if preparation.window is not None or preparation.length is not None:
-        return iter_trials(data, preparation, reading)
-    # Any cause but the missing length is raised again below.
-    with suppress(InputError):
-        first = next(pieces := iter_trials(data, preparation, reading))
-        if first.seconds * SFREQ < FRAME - 0.5:
-            preparation = replace(preparation, events=preparation.events or ())
-        elif first.seconds <= max(seconds, LONGEST_SECONDS):
-            return chain([first], pieces)
-    for length in (seconds, *(shorter for shorter in _SHORTER if shorter < seconds)):
-        try:
-            first = next(pieces := iter_trials(data, replace(preparation, length=length), reading))
-        except InputError as error:
-            where, short, _ = str(error).partition(": gives no trials. It is shorter")
-            if not short:
-                raise
-        else:
-            return chain([first], pieces)
-    raise InputError(f"{where}: is shorter than the 1 s that a token describes")
-
-
 def _join(found: list[tuple[NDArray[np.int32], list[str]]], keys: list[str]) -> NDArray[np.int32]:
     shape = sum(len(tokens) for tokens, _ in found), len(keys), max(tokens.shape[2] for tokens, _ in found)
     joined, start = np.full(shape, -1, np.int32), 0
@@ -168,8 +140,8 @@ class _Moments:
         size = max(1, (1 << 18) // signals.shape[-1])
         rows, labels = torch.tensor(signals).flatten(0, 1), torch.from_numpy(tokens).flatten(0, 1)
         for block, own in zip(torch.split(rows, size), torch.split(labels, size), strict=True):
-            windows = spectrogram(normalise(to_windows(block, self.frames), self.bins), self.bins)
-            spectra = from_windows(windows.movedim(-1, 0), own.shape[1]).flatten(1).T.double().contiguous()
+            cut = spectrogram(normalise(to_windows(block, self.frames), self.bins), self.bins)
+            spectra = from_windows(cut.movedim(-1, 0), own.shape[1]).flatten(1).T.double().contiguous()
             self.magnitudes.index_add_(0, own.flatten(), spectra)
             self.logs.index_add_(0, own.flatten(), spectra.log1p_())
             self.squares += float(spectra.square().sum())
