@@ -56,6 +56,11 @@ def test_each_kind_learns_rhythms_and_opens_as_it_was_saved(rhythms, tmp_path, d
     assert np.array_equal(load_decoder(tmp_path).predict_proba(new), decoder.predict_proba(new))
 
 
+def test_eegnet_is_evaluated_with_the_statistics_of_its_data_after_a_few_updates(rhythms):
+    trials = rhythms(40, seconds=1)
+    assert np.ptp(NeuralDecoder("eegnet", updates=20).fit(trials).predict_proba(trials)[:, 0]) > 0.5
+
+
 @pytest.mark.parametrize("model", ["ctnet", "conformer", "deep4", "shallow"])
 def test_braindecodes_other_networks_run(rhythms, model):
     trials = rhythms(12, seconds=4)

@@ -10,7 +10,7 @@ from heptad.shared import InputError
 from ..preparation import Preparation, Reading
 from ..scores import as_values
 from ..splits import with_split
-from ..trials import PARTS, TEST, TRAIN, Trials, is_measurement, join
+from ..trials import PARTS, TEST, TRAIN, Trials, is_measurement, join, one_label_each
 from .protocols import Design
 
 
@@ -34,19 +34,33 @@ def read_design(data: Any, preparation: Preparation, reading: Reading, task: str
         note = f"{int(unnamed.sum())} trials name no subject, and are taken to be of one."
         trials = replace(trials, subjects=np.where(unnamed, "unnamed", trials.subjects), notes=(*trials.notes, note))
     regression = is_measurement(trials.labels, trials.subjects) if task is None else task == "regression"
+    if task is None and (note := _guess(trials, regression)):
+        trials = replace(trials, notes=(*trials.notes, note))
     indivisible = False
     try:
         trials = with_split(trials, by_subject=False, test=True, seed=seed)
-    except InputError:
+    except InputError as error:
         if len(set(trials.subjects.tolist())) < 2 or (trials.split == TEST).any():
             raise
         note = "No subject is divided: each is tested on all its trials, by a model of all the others' trials."
+        cause = str(error).removeprefix(f"{name}: ").partition(". A decoder")[0]
+        note += f" The cause: {cause}."
         trials = join([replace(trials, split=np.full_like(trials.split, part)) for part in (TRAIN, TEST)])
         trials, indivisible = replace(trials, notes=(*trials.notes, note)), True
     if regression:
         return Design(trials, as_values(trials.labels), None, indivisible)
     classes, targets = np.unique(trials.labels, return_inverse=True)
     return Design(trials, targets, classes, indivisible)
+
+
+def _guess(trials: Trials, regression: bool) -> str:
+    """Say what numbers were taken for, where they could be either: flickers in Hz are classes, and ages are not."""
+    if regression:
+        return "The labels are taken as values to predict. If they are classes, give --task classification."
+    kinds = np.unique(trials.labels)
+    if len(kinds) > 3 and np.char.isdigit(kinds).all() and one_label_each(trials.labels, trials.subjects):
+        return f"The labels are taken as {len(kinds)} classes. If they are ages or scores, give --task regression."
+    return ""
 
 
 def describe(design: Design) -> dict[str, Any]:

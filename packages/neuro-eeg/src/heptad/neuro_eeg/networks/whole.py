@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -45,8 +46,16 @@ class WholeNetwork(Backbone):
                 self.network: nn.Module = kind(**sizes, sfreq=shape.sfreq, **self.settings["options"])
         except (RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{model} cannot be built for trials of {shape.samples} samples: {error}") from None
+        for layer in self.network.modules():
+            if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) and layer.momentum:
+                layer.register_forward_pre_hook(partial(_average_at_first, layer.momentum))
         self.settings["shape"], self.width = wanted, shape.outputs
 
     def forward(self, inputs: Tensor, channels: Sequence[str]) -> Features:
         logits = self.network(inputs)
         return Features(logits[:, None, None], logits, logits)
+
+
+def _average_at_first(momentum: float, layer: Any, inputs: Any) -> None:
+    """At EEGNet's momentum of 0.01 the initial statistics would rule evaluation for hundreds of updates."""
+    layer.momentum = max(momentum, 1 / (int(layer.num_batches_tracked) + 1) ** 0.5)
