@@ -86,6 +86,12 @@ def test_flickers_come_from_labels_a_mapping_or_a_list():
     for frequencies in ({1: 17, 2: 10}, [17, 10, 0]):
         given = ClassicalDecoder("cca", frequencies=frequencies).fit(trials, codes)
         np.testing.assert_allclose(given.predict_proba(trials), expected, atol=1e-4)
+    for names in (["9", "10", "11"], ["target9", "target10", "Zero"], [9.0, 10.0, 11.0]):
+        labels = np.array(names)[codes - 1]
+        assert ClassicalDecoder("cca", frequencies=[17, 10, 0]).fit(trials, labels).score(trials, labels) > 0.9
+    assert ClassicalDecoder("cca", frequencies={1: 17, 2: 10}).fit(trials, codes * 1.0).score(trials, codes) > 0.9
+    with pytest.raises(InputError, match="frequencies names a, and the labels are"):
+        ClassicalDecoder("fb-tangent", frequencies={"a": 10}).fit(trials)
     assert ClassicalDecoder("fb-tangent").fit(trials).pipeline_.features.bands == [(9.5, 10.5), (16.5, 17.5)]
     with pytest.raises(InputError, match="name them like 13Hz"):
         ClassicalDecoder("cca").fit(trials, codes)
@@ -164,6 +170,7 @@ def test_cross_validation_takes_epochs_and_arrays_alike():
         ("tangent", {"filters": 2}, "no use for filters"),
         ("tangent", {"skip": 2}, "leaves nothing"),
         ("tangent", {"C": -1}, "positive"),
+        ("csp", {"balance": "off"}, "true or false"),
         ("cca", {"frequencies": [10, 90, 0]}, "90 Hz is outside"),
         ("band-power", {"bands": (8.1, 8.2)}, "holds no frequency"),
     ],

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from dataclasses import dataclass, replace
+from html.parser import HTMLParser
 
 import mne
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 
 from heptad.neuro_eeg.classical import ClassicalDecoder
 from heptad.neuro_eeg.comparison import benchmark, fingerprints, plot_comparison
@@ -103,7 +104,8 @@ def test_each_of_3n_plus_1_fits_sees_its_own_subjects_and_no_test_trial(study):
         SEEN.clear()
         fewer = benchmark(trials, {"spy": Spy()}, protocols=protocols)
         assert len(SEEN) == fits
-        assert any("pre-trained" in warning for warning in fewer.warnings) == (protocols[0] >= 4)
+        assert "saw their test trials" in fewer.warnings[0]
+        assert ("not new to it" in fewer.warnings[0]) == (protocols[-1] >= 3)
 
 
 def test_scores_are_those_of_decoders_that_are_fitted_by_hand(study):
@@ -152,6 +154,19 @@ def test_foreign_estimators_need_no_probabilities_and_adapt_by_partial_fit(study
     assert column(result, "sgd", 2, "auc") == pytest.approx(np.mean(each, 0))
 
 
+def test_the_auc_takes_each_class_from_its_own_column_or_stays_empty(study):
+    class Backwards(LogisticRegression):
+        def fit(self, X, y):
+            super().fit(X, -y).classes_ *= -1
+            return self
+
+    trials = study(1)
+    trials.labels[2::3], trials.signals[2::3] = "feet", 9 * trials.signals[2::3]
+    last = {"plain": LogisticRegression(), "backwards": Backwards(), "pairs": SVC(decision_function_shape="ovo")}
+    result = benchmark(trials, {name: make_pipeline(FunctionTransformer(log_power), e) for name, e in last.items()})
+    assert [column(result, name, 2, "auc") for name in last] == [[1], [1], [None]]
+
+
 def test_a_failing_fit_loses_nothing_else_and_text_stays_text(study, tmp_path):
     result = benchmark(study(name="<i>$x^$"), {"=$\\frac$<u>": Guess(fails_at=24), "csp": "csp"}, out=tmp_path)
     assert "3 of 7 fits" in result.failures["=$\\frac$<u>"]
@@ -159,6 +174,12 @@ def test_a_failing_fit_loses_nothing_else_and_text_stays_text(study, tmp_path):
     assert len(column(result, result.decoders[0], 2)) == 3
     page = (tmp_path / "report.html").read_text()
     assert "&lt;b&gt;out of luck" in page
+    tags = []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append(tag)
+    parser.feed(page)
+    assert not {"i", "u", "script", "link", "a"} & set(tags)
+    assert "img" in tags
     assert not re.search('<[iu]>|(src|href)="(?!data:)', page)
     assert "\n'=$" in (tmp_path / "scores.csv").read_text()
     with pytest.raises(ComputationError, match="out of luck"):
@@ -200,6 +221,22 @@ def test_a_fingerprint_follows_pretrained_weights_and_the_users_code(tmp_path):
     assert prints[:2] == prints[2:4]
 
 
+def test_a_fingerprint_follows_lambdas_global_settings_and_tokenizers(tmp_path, monkeypatch):
+    functions = [lambda X: X**2, lambda X: X**4, lambda X: np.log(X), lambda X: np.exp(X)]
+    assert len({fingerprints.of_estimator(FunctionTransformer(function)) for function in functions}) == 4
+
+    def count(X):
+        return X[..., : len(SEEN)]
+
+    prints = []
+    for value in (1, 2, 1):
+        monkeypatch.setitem(globals(), "SEEN", [0] * value)
+        (tmp_path / "model.safetensors").write_bytes(bytes(value))
+        estimators = FunctionTransformer(count), NeuralDecoder("tfm-biot", sizes={"tokenizer": str(tmp_path)})
+        prints += map(fingerprints.of_estimator, estimators)
+    assert (len(set(prints)), prints[:2]) == (4, prints[4:])
+
+
 def test_a_split_by_subject_needs_one_fit_for_zero_shot(study):
     result = benchmark(study(4, split=np.repeat([TRAIN, VALIDATION, TEST, TEST], 24)), "csp", protocols=[1, 2, 4])
     assert (result.fits, column(result, "csp", 4, "subject")) == (1, ["3", "4"])
@@ -214,6 +251,34 @@ def test_a_diagnosis_is_scored_on_subjects_that_were_left_out(study):
         (4, 1, None, 24)
     }
     assert result.summary("csp", 4).chance == 0.5
+    assert "right on all but 3 of the 6 subjects" in result.warnings[0]
+    assert "each subject has one label" in result.notes[0]
+    with pytest.raises(InputError, match="none has a balanced accuracy"):
+        benchmark(trials, "csp", metric="balanced_accuracy")
+
+
+def test_controls_with_one_label_beside_patients_with_two_do_not_make_chance_perfect(study):
+    trials = study(4, split=-1)
+    trials = trials.take(np.isin(trials.subjects, ["1", "2"]) | (trials.labels == "left"))
+    trials.labels[np.isin(trials.subjects, ["3", "4"])] = "well"
+    result = benchmark(replace(trials, runs=trials.labels), "csp")
+    assert [(summary.protocol, summary.chance) for summary in result.summaries] == [(4, 0.5)]
+    assert "subjects 3, 4 have one label, so under protocol 1" in " ".join(benchmark(trials, "csp").warnings)
+
+
+def test_ages_are_values_and_a_doubtful_task_is_named(study):
+    trials = study(8, split=-1)
+    result = benchmark(replace(trials, labels=np.arange(20, 28).repeat(24).astype(str)), "csp")
+    assert (result.metric, result.summary("csp", 4).chance) == ("mse", pytest.approx(np.var(range(8))))
+    assert "--task classification" in result.notes[0]
+    assert "--task regression" in benchmark(replace(trials, labels=np.arange(4).repeat(48).astype(str)), "csp").notes[0]
+
+
+def test_the_verdict_says_where_means_are_over_different_subjects(study):
+    trials = study().take(slice(2, None))
+    result = benchmark(trials, {"csp": "csp", "guess": Guess(fails_at=12)}, protocols=[2])
+    assert "not all over the same subjects" in result.verdict[0]
+    assert list(read_decoders(name for name in ("csp", "tangent"))) == ["csp", "tangent"]
 
 
 def test_one_subject_gets_scores_and_the_reason_for_no_test(study):
@@ -231,7 +296,7 @@ def test_subjects_that_lack_a_class_are_named(study):
     result = benchmark(trials.take((trials.subjects != "3") | (trials.labels == "right")), "tangent", metric="accuracy")
     assert column(result, "tangent", 2, "subject") == ["1", "2"]
     assert column(result, "tangent", 4) == [0.5, 0.5, 1]
-    assert "subject 3 alone" in result.warnings[0]
+    assert "subject 3 alone" in " ".join(result.warnings)
 
 
 def test_drift_and_recordings_of_one_label_are_warned_of(study):
@@ -284,6 +349,7 @@ def test_the_command_writes_its_files_and_two_jobs_give_the_same_scores(study, r
     assert json.loads((tmp_path / "one" / "tests.json").read_text())["differences"] == record["differences"]
     assert (tmp_path / "scores.png").read_bytes().startswith(b"\x89PNG")
     assert "--protocols takes" in run(*command, "--out", tmp_path / "one", "--protocols", "1,7", status=2)
+    assert "two outputs" in run(*command, "--out", tmp_path / "a.png", "--plot", tmp_path / "a.png", status=2)
     assert "not a writable folder" in run(*command, "--out", tmp_path / "study.npz", status=2)
 
 

@@ -111,6 +111,14 @@ def test_the_order_of_segments_matters_and_that_of_electrodes_and_coordinates_do
     assert (pooling(tokens.roll(1, 2)) - pooling(tokens)).abs().max() > 0.01
 
 
+def test_classes_that_differ_only_in_the_correlation_of_two_segments_are_told_apart():
+    tokens, signs = normal(80, 3, 4, 64).float(), torch.tensor([1.0, -1]).repeat(40)
+    tokens[:, :, 1] = 0.5 * signs[:, None, None] * tokens[:, :, 0] + 0.75**0.5 * tokens[:, :, 1]
+    described = RHOP("small")(tokens)
+    described = (described - described.mean(0)) / described.std(0).clamp(min=1e-9)
+    assert ((described[40:] @ (signs[:40] @ described[:40])).sign() == signs[40:]).float().mean() > 0.9
+
+
 def test_each_switch_changes_the_descriptor():
     results = torch.cat([pooling(normal(1, 5, 4, 12)) for pooling in VARIANTS[1:7]])
     assert torch.pdist(results).min() > 1e-3

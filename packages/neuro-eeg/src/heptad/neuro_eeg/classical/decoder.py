@@ -13,10 +13,11 @@ from heptad.shared import InputError
 
 from ..decoder import Arrays, Decoder, Labelled, Run
 from ..trials import Trials
+from ..wording import as_text
 from . import linear
 from .covariances import Array
 from .features import BandPower, Cca, Csp, Features, Tangent, Xdawn
-from .options import checked_bands, flickers, whole
+from .options import checked_bands, flickers, in_order, whole
 
 # model: (its features, the edges of its usual bands, its usual number of filters, the options that it heeds)
 _MODELS: dict[str, tuple[type[Features], tuple[float, ...], int, tuple[str, ...]]] = {
@@ -70,7 +71,7 @@ class ClassicalDecoder(Decoder):
 
     `bands` are pairs of edges in Hz. `filters` counts the spatial filters: csp's for each band, and xdawn's for each
     class. `frequencies` are those of SSVEP flickers, for cca and fb-tangent: a mapping from labels, or a list in the
-    order of the sorted labels with 0 for rest. Labels such as "13Hz" need none. `harmonics` counts the multiples of
+    labels' order (2 before 10) with 0 for rest. Labels such as "13Hz" need none. `harmonics` counts the multiples of
     each that are used. `skip` drops that many seconds from a trial's start after filtering, for narrow bands to settle.
     `C` is logistic regression's inverse penalty, and `balance` gives each class the same weight.
     """
@@ -99,15 +100,17 @@ class ClassicalDecoder(Decoder):
             raise InputError(f"C must be a positive number, not {self.C!r}")
         if self.skip is not None and not (isinstance(self.skip, int | float | np.number) and 0 <= self.skip < np.inf):
             raise InputError(f"skip must be a number of seconds from 0, not {self.skip!r}")
-        names, each = [str(label) for label in classes], []
+        if self.balance not in (True, False):
+            raise InputError(f"balance must be true or false, not {self.balance!r}")
+        names, each = as_text(np.array(classes, object)).tolist(), []
         if "frequencies" in heeded:
             each = flickers(self.frequencies, names, sfreq, bare=kind is Cca)
         tones = sorted(set(each) - {0})
         if kind is Cca and (len(each) != len(names) or len(set(each)) < len(names)):
             raise InputError(
                 f"cca needs a flicker frequency of its own for each class but rest, and the classes are "
-                f"{', '.join(names)}; name them like 13Hz (--events CODE=13Hz), or give frequencies in that order, "
-                "with 0 for rest"
+                f"{', '.join(in_order(names))}; name them like 13Hz (--events CODE=13Hz), or give frequencies in that "
+                "order, with 0 for rest"
             )
         harmonics = whole("harmonics", self.harmonics, 2 if kind is Cca else 1)
         bands = [(low, high) for low, high in pairwise(edges) if low < sfreq / 2]

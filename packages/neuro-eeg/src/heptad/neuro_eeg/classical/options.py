@@ -8,6 +8,8 @@ import numpy as np
 
 from heptad.shared import InputError
 
+from ..wording import as_text, listed, natural
+
 _IN_HERTZ = re.compile(r"(\d+(?:[.,]\d+)?)[\s_-]*hz(?![a-z])", re.IGNORECASE)
 _BARE = re.compile(r"\d+(?:\.\d+)?")
 # Smaller numbers than this are far more often the codes of classes than flickers.
@@ -33,15 +35,19 @@ def checked_bands(bands: Any, sfreq: float) -> list[tuple[float, float]]:
 def flickers(given: Any, classes: Sequence[str], sfreq: float, *, bare: bool) -> list[float]:
     """Return frequencies in Hz, with 0 for rest: those `given`, or else those in labels such as "13Hz".
 
-    A mapping and the labels give one for each class. With `bare`, labels such as "13" count too.
+    A mapping and the labels give one for each class, and so does a list that follows the labels `in_order`. With
+    `bare`, labels such as "13" count too.
     """
+    ordered = given is not None and not isinstance(given, Mapping)
     if given is None:
         given = [float(found[1].replace(",", ".")) if (found := _IN_HERTZ.search(name)) else 0 for name in classes]
         numbers = [float(name) if _BARE.fullmatch(name) else 0 for name in classes]
         if bare and not any(given) and all(_LEAST_BARE <= number < sfreq / 2 for number in numbers if number):
             given = numbers
     elif isinstance(given, Mapping):
-        named = {str(label): value for label, value in given.items()}
+        named = dict(zip(as_text(np.array(list(given), object)).tolist(), given.values(), strict=True))
+        if classes and not set(named) & set(classes):
+            raise InputError(f"frequencies names {listed(named)}, and the labels are {listed(classes)}")
         given = [named.get(name) or 0 for name in classes]
     try:
         values = np.asarray(given, np.float64).reshape(-1)
@@ -49,7 +55,17 @@ def flickers(given: Any, classes: Sequence[str], sfreq: float, *, bare: bool) ->
         raise InputError(f"frequencies takes numbers in Hz, or a number for each label, not {given!r}") from None
     if not (usable := (values >= 0) & (values < sfreq / 2)).all():
         raise InputError(f"a flicker of {values[~usable][0]:g} Hz is outside the 0 to {sfreq / 2:g} Hz of the trials")
+    if ordered and len(values) == len(classes):
+        values = values[[in_order(classes).index(name) for name in classes]]
     return list(values.tolist())
+
+
+def in_order(labels: Sequence[str]) -> list[str]:
+    """Sort labels as a person does, with 2 before 10, whether they came as numbers or as text."""
+    try:
+        return sorted(labels, key=float)
+    except ValueError:
+        return sorted(labels, key=natural)
 
 
 def whole(name: str, value: Any, default: int) -> int:

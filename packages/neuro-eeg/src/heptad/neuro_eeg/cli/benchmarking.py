@@ -53,6 +53,8 @@ def benchmark(
     from ..comparison.report import mean_table, omissions
 
     if plot:
+        if plot.resolve() == out.resolve():
+            raise InputError(f"{plot}: is named for two outputs")
         check_outputs([plot], inputs=workflow.inputs_of(data, reading))
     try:
         with progress("Fitting") as on_progress:

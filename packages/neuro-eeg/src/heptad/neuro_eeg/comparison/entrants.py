@@ -21,7 +21,7 @@ _FACTORY = re.compile(r"(?P<place>.+?\.py|[\w.]+):(?P<factory>[^\W\d]\w*)(?P<opt
 # A colon starts an option only before "name=", so that a value may be a Windows path.
 _OPTION = re.compile(r":(?=\s*[\w.-]+\s*=)")
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
-_TEXTS = ("name", "pretrained")
+_TEXTS = ("name", "pretrained", "sizes.tokenizer")
 
 
 def read_decoders(decoders: Decoders, *, epochs: int | None = None, device: str | None = None) -> dict[str, Any]:
@@ -32,7 +32,8 @@ def read_decoders(decoders: Decoders, *, epochs: int | None = None, device: str 
     elif isinstance(decoders, str):
         given = [(None, text) for text in decoders.split(",") if text.strip()]
     else:
-        given = [(None, item) for item in (decoders if isinstance(decoders, list | tuple) else [decoders])]
+        several = isinstance(decoders, Iterable) and not hasattr(decoders, "fit")  # a forest is iterable too
+        given = [(None, item) for item in (decoders if several else [decoders])]
     entrants: dict[str, Any] = {}
     for name, item in given:
         usual, estimator = _from_text(item.strip(), epochs, device) if isinstance(item, str) else (_name(item), item)

@@ -148,14 +148,23 @@ def _foreign_answer(fitted: Any, signals: NDArray[np.float64], design: Design, k
     chosen, grades = predicted.astype(np.int64), None
     if hasattr(fitted, "predict_proba"):
         grades = np.asarray(fitted.predict_proba(signals), np.float64)
-    elif hasattr(fitted, "decision_function"):
+    elif hasattr(fitted, "decision_function") and (len(known) == 2 or not _pairwise(fitted)):
         margins = np.asarray(fitted.decision_function(signals), np.float64).reshape(len(signals), -1)
         margins = np.hstack([-margins, margins]) if margins.shape[1] == 1 else margins
         # Large margins would saturate, and tie.
         grades = softmax(margins / (np.abs(margins).max() or 1), 1)
     graded = grades is not None and grades.shape == (len(signals), len(known))
     outputs = grades if grades is not None and graded else np.eye(len(known))[chosen]
+    if graded and sorted(order := np.ravel(getattr(fitted, "classes_", ())).tolist()) == list(range(len(known))):
+        outputs = outputs[:, np.argsort(order)]
     return Answer(_answer(design, outputs, known).outputs, known[chosen], graded)
+
+
+def _pairwise(fitted: Any) -> bool:
+    """Whether its margins are between pairs of classes. Three classes have three pairs, so the shape cannot tell."""
+    fitted = getattr(fitted, "best_estimator_", fitted)
+    options = fitted.get_params() if hasattr(fitted, "get_params") else {}
+    return any(name.endswith("decision_function_shape") and value == "ovo" for name, value in options.items())
 
 
 def _further(design: Design, fit: Fit, part: int) -> Mask:

@@ -36,8 +36,9 @@ def plot_comparison(result: Comparison) -> Figure:
     if limits := [axes.get_xlim() for protocol, axes in panels.items() if protocol != 6]:
         for axes in (axes for protocol, axes in panels.items() if protocol != 6):
             axes.set_xlim(np.min(limits), np.max(limits))
-    name = f"{_plain(result.data['name'])}: " if result.data["name"] else ""
-    figure.suptitle(f"{name}a dot per subject, the mean with its 95% interval, and chance (dashed)", fontsize=10)
+    name = f"{result.data['name']}: " if result.data["name"] else ""
+    title = f"{name}a dot per subject, the mean with its 95% interval, and chance (dashed)"
+    figure.suptitle(title, fontsize=10, parse_math=False)
     return figure
 
 
@@ -69,16 +70,15 @@ def plot_differences(result: Comparison) -> Figure:
 def _panels(result: Comparison, protocols: Sequence[int]) -> tuple[Figure, dict[int, Any]]:
     columns = 2 if len(protocols) == 4 else min(3, len(protocols))
     rows = -(-len(protocols) // columns)
-    labels = [
-        _plain(textwrap.fill(textwrap.shorten(n.replace(":", ": "), 78), 26)).replace(": ", ":")
-        for n in result.decoders
-    ]
+    # Long names differ at their ends, as a path or a last option does.
+    short = [name if len(name) <= 78 else f"{name[:30]}…{name[-47:]}" for name in result.decoders]
+    labels = [textwrap.fill(name.replace(":", ": "), 26).replace(": ", ":") for name in short]
     height = 1.0 + len(labels) * (0.22 + 0.14 * max(label.count("\n") + 1 for label in labels))
     figure = Figure(figsize=(max(8.0, 1.6 + 3.1 * columns), 0.4 + rows * height), layout="constrained")
     panels = {protocol: figure.add_subplot(rows, columns, 1 + place) for place, protocol in enumerate(protocols)}
     for place, (protocol, axes) in enumerate(panels.items()):
         axes.set_title(f"{protocol}  {PROTOCOLS[protocol][0]}", loc="left", fontsize=11, fontweight="bold")
-        axes.set_yticks(range(len(labels)), labels if place % columns == 0 else [""] * len(labels))
+        axes.set_yticks(range(len(labels)), labels if place % columns == 0 else [""] * len(labels), parse_math=False)
         axes.set_ylim(len(labels) - 0.45, -0.55)
         axes.locator_params(axis="x", nbins=5)
         axes.tick_params(axis="y", length=0)
@@ -92,7 +92,3 @@ def _absent(result: Comparison, axes: Any, name: str, protocol: int) -> None:
     text = "not applicable" if protocol in result.not_applicable.get(name, {}) else "no score"
     place, box = result.decoders.index(name), {"facecolor": "white", "edgecolor": "none", "pad": 1}
     axes.text(0.5, place, text, transform=axes.get_yaxis_transform(), ha="center", va="center", color="0.55", bbox=box)
-
-
-def _plain(text: str) -> str:
-    return text.replace("$", r"\$")

@@ -1,6 +1,5 @@
 """The six protocols: which fits they need, and which trials each fit may see."""
 
-import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..trials import TEST, TRAIN, VALIDATION, Trials
+from ..wording import listed, natural
 
 # number: (the name, what is scored)
 PROTOCOLS = {
@@ -49,8 +49,7 @@ class Design:
     @cached_property
     def subjects(self) -> list[str]:
         """All subjects, with 2 before 10."""
-        names = set(self.trials.subjects.tolist())
-        return sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
+        return sorted(set(self.trials.subjects.tolist()), key=lambda name: (natural(name), name))
 
     @cached_property
     def tested(self) -> dict[str, NDArray[np.int64]]:
@@ -64,10 +63,19 @@ class Design:
         return [name for name in self.subjects if self.rows(Fit("only", name), TRAIN).any()]
 
     @cached_property
+    def single_labelled(self) -> list[str]:
+        """The subjects whose trials all have one label."""
+        return [name for name in self.subjects if np.ptp(self.targets[self.trials.subjects == name]) == 0]
+
+    @property
     def between_subjects(self) -> bool:
         """Whether a label belongs to a subject, as a diagnosis or an age does."""
-        pairs = set(zip(self.trials.subjects.tolist(), self.targets.tolist(), strict=True))
-        return len(pairs) == len(self.subjects) > 1
+        return len(self.single_labelled) == len(self.subjects) > 1
+
+    @property
+    def always_new(self) -> bool:
+        """Whether every score is on a subject whom the model was not fitted on."""
+        return self.between_subjects or self.indivisible or not set(self.tested) & set(self.trained)
 
     @cached_property
     def truth(self) -> NDArray[Any]:
@@ -126,14 +134,6 @@ class Design:
         return everyone if same else fit
 
 
-def listed(items: Collection[Any], most: int = 12) -> str:
-    """Return "a, b and c", cut short where there are many."""
-    names = [str(item) for item in items]
-    if len(names) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def counted(noun: str, items: Collection[Any]) -> str:
-    """Return "subject 1" or "subjects 1 and 2"."""
+def named(noun: str, items: Collection[Any]) -> str:
+    """Return "subject 1" or "subjects 1, 2"."""
     return f"{noun}{'s' * (len(items) > 1)} {listed(items)}"

@@ -8,8 +8,9 @@ from html import escape
 from importlib.metadata import version
 from typing import Any
 
+from ..wording import listed
 from .plots import plot_comparison, plot_differences
-from .protocols import PROTOCOLS, counted, listed
+from .protocols import PROTOCOLS, named
 from .result import TITLES, Comparison, Difference, better, shown
 
 _STYLE = """
@@ -77,7 +78,7 @@ def omissions(result: Comparison) -> list[str]:
         for reason in dict.fromkeys(lacking.values()):
             grouped.setdefault((reason, tuple(p for p in lacking if lacking[p] == reason)), []).append(name)
     return [
-        f"Not applicable: {counted('protocol', p)} for {listed(names)}, since {why}."
+        f"Not applicable: {named('protocol', p)} for {listed(names)}, since {why}."
         for (why, p), names in grouped.items()
     ]
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from heptad.shared import InputError
 
@@ -67,20 +68,22 @@ def choose_metric(design: Design, cells: Cells, wanted: str | None) -> str:
 def chance_levels(design: Design, metric: str) -> dict[str, float]:
     """Return what the best constant answer scores on each subject's test trials.
 
-    Where a label belongs to a subject, that answer is the same for all, or it would be the truth.
+    Where labels follow subjects that no model has met, that answer is the same for all, or it would be the truth.
     """
-    each = np.array([design.truth[places[0]] for places in design.tested.values()])
-    levels = {}
-    for subject, places in design.tested.items():
-        truth = design.truth[places]
-        known = each if design.between_subjects else truth
-        if design.classes is None:
-            scores = score(truth, np.full(len(truth), known.mean()), None)
-        else:
-            constant = np.eye(len(design.classes))[np.full(len(truth), np.bincount(known).argmax())]
-            scores = score(design.classes[truth], constant, design.classes)
-        levels[subject] = scores[metric] or 0.0
-    return levels
+    truths, classes = {subject: design.truth[places] for subject, places in design.tested.items()}, design.classes
+    shared = design.always_new and any(subject in truths for subject in design.single_labelled)
+
+    def level(truth: NDArray[Any], answer: Any) -> float:
+        answers = np.full(len(truth), answer)
+        if classes is None:
+            return score(truth, answers, None)[metric] or 0.0
+        return score(classes[truth], np.eye(len(classes))[answers], classes)[metric] or 0.0
+
+    if not shared:
+        return {s: level(t, t.mean() if classes is None else np.bincount(t).argmax()) for s, t in truths.items()}
+    constants = [np.mean([truth.mean() for truth in truths.values()])] if classes is None else range(len(classes))
+    each = [{subject: level(truth, answer) for subject, truth in truths.items()} for answer in constants]
+    return max(each, key=lambda levels: sum(levels.values()))
 
 
 def undecodable(design: Design, answers: Answers, protocol: int, alpha: float, seed: int) -> list[str]:

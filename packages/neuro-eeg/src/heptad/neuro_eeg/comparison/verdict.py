@@ -10,7 +10,8 @@ from heptad.shared import InputError
 from ..classical.decoder import ClassicalDecoder
 from ..decoder import Decoder
 from ..trials import TEST, TRAIN
-from .protocols import CROSSED, PROTOCOLS, Design, Fit, counted, listed
+from ..wording import listed
+from .protocols import CROSSED, PROTOCOLS, Design, Fit, named
 from .result import TITLES, Comparison, Difference, Summary, better, shown
 from .statistics import subjects_needed
 
@@ -37,13 +38,13 @@ def verdict(result: Comparison) -> list[str]:
     return lines
 
 
-def doubts_of_tests(result: Comparison) -> list[str]:
+def doubts_of_tests(result: Comparison, chance: Mapping[str, float]) -> list[str]:
     """Say where no test could have found anything, and where subjects are not independent."""
     warnings, alpha = [], result.settings["alpha"]
     tested = {test.protocol for test in result.against_chance}
     if alone := [p for p in result.protocols if p not in tested and any(s.protocol == p for s in result.summaries)]:
         warnings.append(
-            f"The study is too small for any test under {counted('protocol', alone)}: the unit is the subject, and "
+            f"The study is too small for any test under {named('protocol', alone)}: the unit is the subject, and "
             f"there is one. A test needs at least {subjects_needed(1, alpha)}."
         )
     for tests, what in ((result.differences, "a difference"), (result.against_chance, "a decoder better than chance")):
@@ -54,14 +55,22 @@ def doubts_of_tests(result: Comparison) -> list[str]:
                 small.setdefault(largest, []).append(protocol)
         for (subjects, family), protocols in small.items():
             warnings.append(
-                f"The study is too small to find {what} under {counted('protocol', protocols)}: with {subjects} "
+                f"The study is too small to find {what} under {named('protocol', protocols)}: with {subjects} "
                 f"subjects and {family} comparison{'s' * (family > 1)}, the smallest possible corrected p is "
                 f"{min(1, family * 2.0 ** (1 - subjects)):.3g}. Reaching {alpha:g} takes "
                 f"{subjects_needed(family, alpha)} subjects."
             )
+    # No decoder can gain on a subject whom the constant answer gets right throughout.
+    beatable = sum(level < 1 or result.metric == "mse" for level in chance.values())
+    sizes = [(subjects_needed(t.family, alpha), t.subjects) for t in result.against_chance if t.protocol != 6]
+    if needs := [needed for needed, subjects in sizes if beatable < needed <= subjects]:
+        warnings.append(
+            "The study is too small to find a decoder better than chance: a constant answer is right on all but "
+            f"{beatable} of the {len(chance)} subjects, and reaching {alpha:g} takes {min(needs)} that it gets wrong."
+        )
     if crossed := sorted(tested & set(CROSSED)):
         warnings.append(
-            f"Under {counted('protocol', crossed)}, the scores of different subjects are not independent, since they "
+            f"Under {named('protocol', crossed)}, the scores of different subjects are not independent, since they "
             "share their test subjects. A finding there must also hold by the subject that was scored, and by a "
             "jackknife that leaves each subject out in both roles."
         )
@@ -73,11 +82,12 @@ def doubts_of_design(design: Design, entrants: Mapping[str, Any], applicable: Ma
     warnings, trials = [], design.trials
     protocols = sorted(set().union(*applicable.values()))
     for name, estimator in entrants.items():
-        spoilt = [protocol for protocol in applicable[name] if protocol >= 4]
-        if spoilt and (seen := _seen(estimator, design)):
+        if applicable[name] and (seen := _seen(estimator, design)):
+            spoilt = [protocol for protocol in applicable[name] if protocol >= 3]
             warnings.append(
-                f"{name} was pre-trained on {counted('subject', seen)} of {trials.name}, so under "
-                f"{counted('protocol', spoilt)} they are not new to it, and its scores may be too good."
+                f"{name} was pre-trained on {named('subject', seen)} of {trials.name}, so its scores may be too good. "
+                + f"Under {named('protocol', spoilt)} they are not new to it. " * bool(spoilt)
+                + "If it saw their test trials, no protocol is a fair test."
             )
     unfiltered = [name for name, estimator in entrants.items() if _needs_a_band(estimator)]
     if unfiltered and trials.preparation.band is None and _drifts(design):
@@ -85,22 +95,31 @@ def doubts_of_design(design: Design, entrants: Mapping[str, Any], applicable: Ma
             f"Most of the signals' power lies below 4 Hz, which weakens {listed(unfiltered)}. For a fair comparison "
             "give --band, such as 8,30 for motor imagery."
         )
+    fitted = design.models(4)
+    if 4 in protocols and (lost := [name for name in design.tested if name not in fitted]):
+        warnings.append(f"Protocol 4 leaves out {named('subject', lost)}: the others' training trials have one label.")
     if design.between_subjects or design.indivisible:
         return warnings
+    known = [name for name in design.single_labelled if name in design.tested and name in design.trained]
+    if known and (met := [protocol for protocol in protocols if protocol in (1, 5)]):
+        warnings.append(
+            f"All trials of {named('subject', known)} have one label, so under {named('protocol', met)} a decoder "
+            "can score by recognising the subject. Trust protocol 4."
+        )
     if dropped := [
         name for name in design.trained if {2, 3} & set(protocols) and not design.learnable(Fit("only", name))
     ]:
         warnings.append(
-            f"No model is fitted on {counted('subject', dropped)} alone, whose training trials have one label."
+            f"No model is fitted on {named('subject', dropped)} alone, whose training trials have one label."
         )
     for part, subjects, word in ((TRAIN, design.trained, "training"), (TEST, list(design.tested), "test")):
         kinds = {s: len(np.unique(design.targets[design.rows(Fit("only", s), part)])) for s in subjects}
         if design.classes is not None and (short := [s for s in subjects if kinds[s] < len(design.classes)]):
-            warnings.append(f"The {word} trials of {counted('subject', short)} lack a class.")
+            warnings.append(f"The {word} trials of {named('subject', short)} lack a class.")
     if (own := [protocol for protocol in protocols if protocol in (1, 2, 5)]) and _recordings_give_labels(design):
         warnings.append(
             f"Recordings that hold a single label give both training and test trials, so under "
-            f"{counted('protocol', own)} a decoder can score by recognising the recording. Trust protocol 4."
+            f"{named('protocol', own)} a decoder can score by recognising the recording. Trust protocol 4."
         )
     return warnings
 
@@ -150,7 +169,8 @@ def _leader(result: Comparison, best: Summary, summaries: Sequence[Summary]) -> 
         return f"{best.decoder} has a mean {what} of {value}."
     level = [s.decoder for s in summaries if abs(s.mean - best.mean) <= 1e-12 * abs(best.mean)]
     most = "highest" if better(result.metric, best.protocol) > 0 else "lowest"
-    return f"{listed(level)} {'share' if len(level) > 1 else 'has'} the {most} mean {what}, {value}."
+    uneven = ", though the means are not all over the same subjects" * (len({s.subjects for s in summaries}) > 1)
+    return f"{', '.join(level)} {'share' if len(level) > 1 else 'has'} the {most} mean {what}, {value}{uneven}."
 
 
 def _rivals(result: Comparison, best: Summary) -> list[str]:
@@ -166,11 +186,12 @@ def _rivals(result: Comparison, best: Summary) -> list[str]:
         if test.significant:
             wins.setdefault(test.first, []).append(test)
     sentences = [
-        f"{name} beats {listed([f'{t.second} (by {shown(abs(t.mean), result.metric)}, p = {t.p:.2g})' for t in won])}."
+        f"{name} beats {', '.join(f'{t.second} (by {shown(abs(t.mean), result.metric)}, p = {t.p:.2g})' for t in won)}."
         for name, won in wins.items()
     ]
-    if near := [test.second for test in tests if test.first == best.decoder and not test.significant]:
-        sentences.append(f"The lead of {best.decoder} over {listed(near)} could be luck.")
+    pairs = [(test.first, str(test.second)) for test in tests if not test.significant]
+    if near := [name for pair in pairs if best.decoder in pair for name in pair if name != best.decoder]:
+        sentences.append(f"The lead of {best.decoder} over {', '.join(near)} could be luck.")
     return sentences
 
 
@@ -180,10 +201,12 @@ def _chance(result: Comparison, protocol: int) -> list[str]:
         return ["One subject allows no test."]
     if protocol == 6:
         losing = [test.first for test in tests if test.significant and test.mean > 0]
-        return [f"The loss is shown for {listed(losing)}." if losing else "No loss is shown."]
-    unproven = [t.first for t in tests if not (t.significant and better(result.metric, protocol) * t.mean > 0)]
-    if len(tests) == 1:
+        return [f"The loss is shown for {', '.join(losing)}." if losing else "No loss is shown."]
+    proven = {t.first for t in tests if t.significant and better(result.metric, protocol) * t.mean > 0}
+    scored = [summary.decoder for summary in result.summaries if summary.protocol == protocol]
+    unproven = [name for name in scored if name not in proven]
+    if len(scored) == 1:
         return [f"It is {'not shown to be ' * len(unproven)}better than chance."]
-    if len(unproven) in (0, len(tests)):
+    if len(unproven) in (0, len(scored)):
         return ["None is shown to be better than chance." if unproven else "All are better than chance."]
-    return [f"{listed(unproven)} {'are' if len(unproven) > 1 else 'is'} not shown to be better than chance."]
+    return [f"{', '.join(unproven)} {'are' if len(unproven) > 1 else 'is'} not shown to be better than chance."]

@@ -17,8 +17,8 @@ from ..scores import SCORES
 from . import analysis, scoring
 from .entrants import Decoders, adaptable, read_decoders
 from .fitting import Answer, Outcome
-from .protocols import ADAPTED, PROTOCOLS, Design, Fit, counted
-from .result import Comparison
+from .protocols import ADAPTED, PROTOCOLS, Design, Fit, named
+from .result import TITLES, Comparison
 from .running import Job, plan, run_jobs
 from .statistics import CORRECTIONS
 from .study import describe, read_design
@@ -73,6 +73,10 @@ def benchmark(
     task = "regression" if design.classes is None else "classification"
     if metric not in (None, *SCORES[task]):
         raise InputError(f"{task} has no metric {metric!r}; choose from {', '.join(SCORES[task])}")
+    if design.between_subjects and metric is not None and metric not in ("accuracy", "mse"):
+        raise InputError(
+            f"each subject has a single label, so none has a {TITLES[metric]} of its own; leave the metric out"
+        )
     reasons = _not_applicable(design, entrants, chosen)
     applicable = {name: [protocol for protocol in chosen if protocol not in reasons[name]] for name in entrants}
     planned = plan(design, entrants, chosen, range(seed, seed + seeds))
@@ -122,12 +126,12 @@ def benchmark(
     warnings = [
         *(f"{name} {text}" for name, text in failures.items()),
         *doubts_of_design(design, entrants, applicable),
-        *doubts_of_tests(result),
+        *doubts_of_tests(result, chance),
         *_doubts_of_subjects(design, answers, {protocol for _, protocol in cells}, seed),
         *dict.fromkeys(f"{job.name} warned: {text}" for job, o in outcomes.items() for text in o.warnings[:1]),
     ]
     if gaps := list(dict.fromkeys(key[0] for key, table in defined.items() if len(table) < len(cells[key]))):
-        warnings.append(f"Scores of {counted('decoder', gaps)} that have no {metric} are left out of the tests.")
+        warnings.append(f"Scores of {named('decoder', gaps)} that have no {metric} are left out of the tests.")
     result = replace(result, verdict=tuple(verdict(result)), warnings=tuple(warnings))
     if folder:
         _write(result, folder)
@@ -171,9 +175,7 @@ def _not_applicable(design: Design, entrants: Mapping[str, Any], protocols: Sequ
     reasons = {name: ({} if adaptable(estimator) else fixed) | shared for name, estimator in entrants.items()}
     if all(len(lacking) == len(protocols) for lacking in reasons.values()):
         causes = "; ".join(dict.fromkeys(text for lacking in reasons.values() for text in lacking.values()))
-        raise InputError(
-            f"{design.trials.name or 'the data'}: {counted('protocol', protocols)} cannot be run: {causes}"
-        )
+        raise InputError(f"{design.trials.name or 'the data'}: {named('protocol', protocols)} cannot be run: {causes}")
     return {name: dict(sorted(lacking.items())) for name, lacking in reasons.items()}
 
 
@@ -193,7 +195,7 @@ def _doubts_of_subjects(design: Design, answers: scoring.Answers, protocols: set
         return []
     if not (subjects := scoring.undecodable(design, answers, protocol, ALPHA, seed)):
         return []
-    whose = counted("subject", subjects)
+    whose = named("subject", subjects)
     return [f"On the test trials of {whose}, no decoder is shown to beat chance under protocol {protocol}."]
 
 
