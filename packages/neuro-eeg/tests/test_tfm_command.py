@@ -58,6 +58,8 @@ def test_a_short_recording_gets_a_shorter_window_and_bad_input_is_refused(run, t
     assert "tiny_raw.fif: is shorter than the 1 s" in run("tokenize", tiny, status=2)
     assert "widen --window or --length" in run("tokenize", short, "--length", 0.5, status=2)
     assert "must end in .npz or .csv" in run("tokenize", short, "--out", tmp_path / "t.txt", status=2)
+    assert "end the name in .npz" in run("tokenize", short, "--out", tmp_path / "t.npz.gz", status=2)
+    assert "named by its folder" in run("tokenize", short, "--model", "", status=2)
     assert "also an input" in run("tokenize", short, "--out", short, status=2)
     assert "not a model folder" in run("tokenize", short, "--model", tmp_path, status=2)
 

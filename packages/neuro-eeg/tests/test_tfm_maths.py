@@ -1,5 +1,7 @@
 """The tokenizer's parts against closed forms and independent implementations."""
 
+import runpy
+
 import numpy as np
 import pytest
 import torch
@@ -10,7 +12,7 @@ from sklearn.metrics import mutual_info_score
 from torch.nn import functional
 
 from heptad.neuro_eeg.backbone import Shape
-from heptad.neuro_eeg.tfm_tokenizer import Tokenizer, load_tokenizer, spectra, statistics
+from heptad.neuro_eeg.tfm_tokenizer import Tokenizer, kernels, load_tokenizer, spectra, statistics
 from heptad.neuro_eeg.tfm_tokenizer.attention import linear_attention, transformer
 from heptad.neuro_eeg.tfm_tokenizer.encoder import TokenEncoder
 from heptad.neuro_eeg.tfm_tokenizer.quantiser import Quantiser
@@ -66,7 +68,7 @@ def test_tokens_depend_on_neither_other_channels_nor_their_order_nor_the_batch()
     np.testing.assert_array_equal(tokenizer.tokenize(x[4, 2], 128), together[4, 2])
 
 
-@pytest.mark.parametrize("factor", [1e-12, 1e-6, 3.7, 1e9])
+@pytest.mark.parametrize("factor", [1e-45, 1e-12, 1e-6, 3.7, 1e9, 1e45])
 def test_tokens_do_not_depend_on_the_unit_or_an_offset(factor):
     tokenizer, x = load_tokenizer(), noise(6, 800).astype(float)
     np.testing.assert_array_equal(tokenizer.tokenize(factor * (x + 20), 200), tokenizer.tokenize(x, 200))
@@ -86,6 +88,7 @@ def test_long_input_is_tokenized_window_by_window_and_the_last_window_ends_with_
         (np.ones((0, 200)), 200, "shape"),
         (["a"] * 200, 200, "real numbers"),
         (np.ones(200), 0, "rate"),
+        (np.ones(200), None, "rate"),
     ],
 )
 def test_unusable_signals_are_refused(signals, sfreq, message):
@@ -93,7 +96,9 @@ def test_unusable_signals_are_refused(signals, sfreq, message):
         load_tokenizer().tokenize(signals, sfreq)
 
 
-@pytest.mark.parametrize("changes", [{"codes": 1}, {"bins": 30}, {"width": 20}, {"paths": "all"}, {"colour": 1}])
+@pytest.mark.parametrize(
+    "changes", [{"codes": 1}, {"bins": 30}, {"width": 20}, {"paths": "all"}, {"colour": 1}, {"heads": True}]
+)
 def test_impossible_designs_are_refused_by_name(changes):
     with pytest.raises(InputError, match=next(iter(changes))):
         Tokenizer.build(**changes)
@@ -191,6 +196,11 @@ def test_the_compiled_frequency_path_equals_the_plain_one(preset):
     plain = tokenizer.frequency(frames)
     with torch.no_grad():
         torch.testing.assert_close(tokenizer.frequency(frames), plain, atol=2e-4, rtol=0)
+
+
+def test_the_kernels_need_no_folder_that_can_be_written_to(monkeypatch):
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+    assert "_gelu" in runpy.run_path(kernels.__file__)
 
 
 def test_paper_has_the_published_numbers_of_weights():

@@ -1,9 +1,11 @@
 """Learning a vocabulary and learning from it, on synthetic rhythms. This file is also the script that torchrun runs."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from heptad.neuro_eeg import NeuralDecoder, load_backbone, load_decoder, save_de
 from heptad.neuro_eeg.backbone import Shape
 from heptad.neuro_eeg.corpus import Corpus
 from heptad.neuro_eeg.networks.storage import new_backbone
+from heptad.neuro_eeg.preparation import Preparation
 from heptad.neuro_eeg.tfm_tokenizer import load_tokenizer, save_tokenizer
 from heptad.neuro_eeg.tfm_tokenizer.objectives import MaskedTokens, Tokenized
 from heptad.neuro_eeg.tfm_tokenizer.pretraining import pretrain_on_tokens, train_tokenizer
@@ -92,6 +95,53 @@ def test_trials_below_a_second_are_refused_by_their_sets_name():
     short = Trials.of(np.ones((4, 1, 100)), 128, ["Cz"], name="blinks")
     with pytest.raises(InputError, match=r"blinks: .* 1 s"):
         train_tokenizer(Corpus([short], [short]), updates=1)
+
+
+def test_a_window_is_cut_from_longer_trials_and_one_that_they_cannot_fill_is_refused(tmp_path):
+    train_tokenizer(corpus(), sizes=TINY | {"seconds": np.float32(1.5), "codes": np.int64(8)}, updates=1, out=tmp_path)
+    assert load_tokenizer(tmp_path).frames == 2
+    with pytest.raises(InputError, match="--length 10"):
+        train_tokenizer(corpus(), sizes=TINY | {"seconds": 10}, updates=1)
+
+
+@pytest.mark.parametrize(("trainer", "sizes"), [(train_tokenizer, TINY), (pretrain_on_tokens, {"width": 16})])
+def test_a_run_is_not_resumed_against_other_validation_trials(trainer, sizes, tmp_path):
+    trainer(corpus(), sizes=sizes, updates=1, out=tmp_path)
+    assert trainer(corpus(), sizes=sizes, updates=2, out=tmp_path, resume=True)[1].updates == 2
+    with pytest.raises(InputError, match="validation data"):
+        trainer(Corpus(corpus().training, [tones(12, 3)]), sizes=sizes, updates=3, out=tmp_path, resume=True)
+
+
+def test_pre_training_on_tokens_needs_the_tokenizers_filters_and_does_not_replace_its_folder(tmp_path):
+    part = replace(tones(6, 0), preparation=Preparation(band=(1, 30)))
+    filtered, options = Corpus([part], [part]), {"sizes": {"width": 16}, "updates": 1}
+    tokenizer, _ = train_tokenizer(filtered, sizes=TINY, updates=1)
+    with pytest.raises(InputError, match="pass --band 1,30"):
+        pretrain_on_tokens(corpus(), tokenizer=tokenizer, **options)
+    pretrain_on_tokens(filtered, tokenizer=tokenizer, out=tmp_path, **options)
+    assert load_tokenizer(tmp_path).record["preparation"]["band"] == [1, 30]
+    with pytest.raises(InputError, match="also the model that holds the tokenizer"):
+        pretrain_on_tokens(filtered, tokenizer=tmp_path, out=tmp_path, **options)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [({"tokenizer": "mine"}, "--tokenizer"), ({"codes": 16}, "no size 'codes'"), ({"standardise": "no"}, "or false")],
+)
+def test_sizes_that_a_network_on_tokens_would_not_obey_are_refused(sizes, message):
+    with pytest.raises(InputError, match=message):
+        pretrain_on_tokens(corpus(), sizes=sizes, updates=1)
+
+
+def test_a_decoder_opens_after_its_tokenizers_folder_is_gone(trained, rhythms, tmp_path):
+    save_tokenizer(trained[0], folder := tmp_path / "tokenizer")
+    decoder = NeuralDecoder("tfm", sizes={"tokenizer": folder, "width": 16}, updates=1).fit(trials := rhythms(10))
+    save_decoder(decoder, tmp_path / "decoder")
+    shutil.rmtree(folder)
+    np.testing.assert_array_equal(
+        load_decoder(tmp_path / "decoder").predict_proba(trials), decoder.predict_proba(trials)
+    )
+    assert load_backbone(tmp_path / "decoder").seen.items() >= trained[0].seen.items()
 
 
 def test_two_processes_that_share_each_batch_end_with_the_codebook_of_one(tmp_path):

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+import numpy as np
+
 from heptad.shared import InputError
 
 _CHOICES = {
@@ -65,8 +67,10 @@ class Design:
     def __post_init__(self) -> None:
         for field in fields(self):
             name, value = field.name, getattr(self, field.name)
+            if isinstance(value, np.generic):
+                object.__setattr__(self, name, value := value.item())
             kinds: Any = int | float if field.type is float else field.type
-            if not isinstance(value, kinds):
+            if not isinstance(value, kinds) or isinstance(value, bool) != (field.type is bool):
                 what = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
                 raise InputError(f"the tokenizer's {name} must be {what[type(field.default)]}, not {value!r}")
             if name in _CHOICES and value not in _CHOICES[name]:

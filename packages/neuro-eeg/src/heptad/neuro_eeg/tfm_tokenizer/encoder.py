@@ -17,6 +17,8 @@ from .spectra import SFREQ, count_frames
 from .storage import SHIPPED_TOKENIZER, as_tokenizer
 from .tokenizer import Tokenizer
 
+_SIZES = ("width", "depth", "heads", "dropout", "standardise")
+
 
 class ReadsTokens(Backbone):
     """A backbone that holds a frozen tokenizer, and embeds its tokens. The table's last row is the mask token."""
@@ -28,7 +30,12 @@ class ReadsTokens(Backbone):
     @classmethod
     def build(cls, preset: str, **changes: Any) -> Backbone:
         """Return an untrained network on `tokenizer`: a `Tokenizer`, a folder, or by default the shipped one."""
-        tokenizer = as_tokenizer(changes.pop("tokenizer", None) or SHIPPED_TOKENIZER)
+        source = changes.pop("tokenizer", None)
+        if unknown := [name for name in changes if name not in _SIZES]:
+            raise InputError(f"{cls.name} has no size {unknown[0]!r}; it has {', '.join(_SIZES)}")
+        if changes.get("standardise", True) not in (True, False):
+            raise InputError(f"standardise must be true or false, not {changes['standardise']!r}")
+        tokenizer = as_tokenizer(SHIPPED_TOKENIZER if source is None else source)
         backbone = cls(**{**cls.presets[preset], **changes, "tokenizer": asdict(tokenizer.design)})
         backbone.tokenizer.load_state_dict(tokenizer.state_dict())
         backbone.seen = tokenizer.seen

@@ -14,7 +14,6 @@ from torch import Tensor
 
 Array = NDArray[np.float32]
 _FRAMES = 32
-_kernel: Any = numba.njit(cache=True, fastmath=True, error_model="numpy", nogil=True)
 # erf(x) = 1 − (1 + a₁x + … + a₆x⁶)⁻¹⁶ to 3e-7, for x ≥ 0 (Abramowitz and Stegun, 7.1.28).
 _ERF = (0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638)
 _A1, _A2, _A3, _A4, _A5, _A6 = (np.float32(a * 0.5 ** (power / 2)) for power, a in enumerate(_ERF, 1))
@@ -71,11 +70,20 @@ def pooled_bands(path: Any, frames: Tensor, groups: int) -> Tensor:
     return outputs.add(path.pooling.bias)
 
 
+def _kernel(function: Any) -> Any:
+    """Compile on first use, and keep the result on disk where Numba finds a folder that it may write to."""
+    options: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        return numba.njit(**options)(function)
+
+
 def _arrays(*tensors: Tensor) -> list[Array]:
     return [tensor.detach().numpy() for tensor in tensors]
 
 
-@_kernel  # type: ignore[untyped-decorator]
+@_kernel
 def _gelu(x: Array, bias: Array) -> None:
     """x ← GELU(x + bias), for (features, columns)."""
     for feature in range(x.shape[0]):
@@ -90,7 +98,7 @@ def _gelu(x: Array, bias: Array) -> None:
             row[i] = max(value, _ZERO) - _HALF * a / (p * p)
 
 
-@_kernel  # type: ignore[untyped-decorator]
+@_kernel
 def _normalise(x: Array, gain: Array, shift: Array, out: Array) -> None:
     """Standardise (groups, features, patches, columns) over its two middle axes, and scale and shift each feature."""
     groups, features, patches, columns = x.shape
@@ -118,7 +126,7 @@ def _normalise(x: Array, gain: Array, shift: Array, out: Array) -> None:
                     out[g, f, p, i] = (x[g, f, p, i] - mean[i]) * scale[i] * a + b
 
 
-@_kernel  # type: ignore[untyped-decorator]
+@_kernel
 def _subtract_largest(x: Array) -> None:
     """Prepare a softmax over the middle one of three axes."""
     largest = np.empty(x.shape[2], np.float32)
@@ -132,7 +140,7 @@ def _subtract_largest(x: Array) -> None:
                 x[a, b, i] -= largest[i]
 
 
-@_kernel  # type: ignore[untyped-decorator]
+@_kernel
 def _attend(q: Array, k: Array, v: Array, out: Array) -> None:
     """Compute `linear_attention` on (heads, d, patches, frames), given the exponentials of the queries and keys."""
     heads, size, patches, frames = q.shape

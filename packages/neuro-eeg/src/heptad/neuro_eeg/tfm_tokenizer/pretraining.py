@@ -17,7 +17,7 @@ from heptad.shared.training import Outcome, choose_device, is_main, train
 
 from ..backbone import Backbone, Shape
 from ..corpus import Corpus
-from ..locations import BACKBONE, CHECKPOINT, TOKENIZER
+from ..locations import BACKBONE, CHECKPOINT, TOKENIZER, locate
 from ..networks.fitting import decaying_weights, warm_cosine
 from ..networks.scaling import scale, typical_deviation
 from ..networks.storage import new_backbone, save_backbone
@@ -32,6 +32,7 @@ MODELS = ("tfm", "tfm-biot", "labram")
 # preset: (epochs, batch size, learning rate). A tokenizer's batch counts single channels, and a backbone's trials.
 _TOKENIZER_RECIPES = {"small": (5, 64, 3e-3), "paper": (100, 256, 1e-3)}
 _BACKBONE_RECIPES = {"small": (10, 64, 3e-3), "paper": (50, 512, 1e-3)}
+_LONGEST = round(600 * SFREQ)  # the samples of a window at most
 
 
 def train_tokenizer(
@@ -59,7 +60,12 @@ def train_tokenizer(
     run = _Run(minutes, updates, epochs, batch_size, learning_rate, seed, device, out, resume, on_progress)
     corpus = run.check(corpus, TOKENIZER)
     longest = max(trials.signals.shape[-1] for trials in corpus.training)
-    frames = count_frames(min(longest, round(SFREQ * (sizes or {}).get("seconds", 600))))
+    frames = count_frames(round(SFREQ * design.seconds) if "seconds" in (sizes or {}) else min(longest, _LONGEST))
+    if frames > count_frames(longest):
+        raise InputError(
+            f"a window of {design.seconds:g} s is longer than the trials, of {longest / SFREQ:g} s at most; "
+            f"cut longer ones with --length {design.seconds:g}"
+        )
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         tokenizer = Tokenizer(replace(design, seconds=span(frames) / SFREQ))
@@ -69,7 +75,7 @@ def train_tokenizer(
         tokenizer.record["preparation"] = {"band": steps.band, "notch": steps.notch}
     task = Reconstruction(tokenizer, *(_windows(part, tokenizer) for part in (corpus.training, corpus.validation)))
     task.start(np.random.default_rng(seed))
-    identity = {"data": corpus.digest(), **asdict(tokenizer.design)}
+    identity = {**_data_identity(corpus), **asdict(tokenizer.design)}
     samples, recipe = sum(map(len, task.training)), _TOKENIZER_RECIPES[preset]
     outcome = run.fit(
         tokenizer, task, samples, recipe, identity, tokenizer.record, lambda to: save_tokenizer(tokenizer, to)
@@ -103,12 +109,21 @@ def pretrain_on_tokens(
     if model not in MODELS:
         raise InputError(f"{model!r} cannot be pre-trained on tokens; choose from {', '.join(MODELS)}")
     run = _Run(minutes, updates, epochs, batch_size, learning_rate, seed, device, out, resume, on_progress)
+    if "tokenizer" in (sizes or {}):
+        raise InputError("the tokenizer is not one of the sizes here; name it with --tokenizer")
     corpus, teacher = run.check(corpus, BACKBONE), as_tokenizer(tokenizer)
+    if out is not None and not isinstance(tokenizer, Tokenizer) and locate(tokenizer).resolve() == Path(out).resolve():
+        raise InputError(f"{out}: is also the model that holds the tokenizer; give another name")
+    steps = corpus.training[0].preparation
+    for name, hertz in teacher.record.get("preparation", {}).items():
+        if hertz and getattr(steps, name) is None:
+            flag = f"--{name} {','.join(f'{each:g}' for each in hertz)}"
+            raise InputError(f"the tokenizer was trained with {flag}, and these trials have no {name}; pass {flag}")
     digest = hashlib.sha256(teacher.codebook.numpy().tobytes()).hexdigest()[:16]
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         backbone = new_backbone(
-            model, preset, {**(sizes or {}), **({} if model == "labram" else {"tokenizer": teacher})}
+            model, preset, {**(sizes or {}), **({} if model == "labram" else {"tokenizer": tokenizer})}
         )
         sets = [*corpus.training, *corpus.validation]
         channels = tuple(name for trials in corpus.training for name in trials.channels)
@@ -122,18 +137,25 @@ def pretrain_on_tokens(
     seen = teacher.seen, corpus.seen()
     backbone.seen = {name: sorted({s for each in seen for s in each.get(name, ())}) for name in seen[0] | seen[1]}
     identity = {
-        "data": corpus.digest(),
+        **_data_identity(corpus),
+        "channels": list(backbone.settings["channels"]),
         "model": model,
         "preset": preset,
         "sizes": dict(sizes or {}),
         "codebook": digest,
     }
     recipe = _BACKBONE_RECIPES[preset]
-    backbone.record["codebook"] = digest
+    filters = {name: getattr(steps, name) for name in ("band", "notch", "reference")}
+    backbone.record |= {"codebook": digest, "preparation": filters}
     outcome = run.fit(
         task, task, len(corpus), recipe, identity, backbone.record, lambda to: save_backbone(backbone, to)
     )
     return backbone.eval(), outcome
+
+
+def _data_identity(corpus: Corpus) -> dict[str, str]:
+    """A checkpoint's best score can be compared only with scores on the same validation trials."""
+    return {"data": corpus.digest(), "validation data": Corpus(corpus.validation, ()).digest()}
 
 
 def _windows(sets: Sequence[Trials], tokenizer: Tokenizer) -> list[Tensor]:

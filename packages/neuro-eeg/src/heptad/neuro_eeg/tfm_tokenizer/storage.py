@@ -1,5 +1,6 @@
 """Tokenizers on disk."""
 
+import os
 from copy import deepcopy
 from dataclasses import asdict
 
@@ -25,6 +26,10 @@ def save_tokenizer(tokenizer: Tokenizer, folder: PathLike) -> None:
 
 def load_tokenizer(source: PathLike = SHIPPED_TOKENIZER) -> Tokenizer:
     """Open the shipped tokenizer or a tokenizer's folder, or take the one that a tfm or tfm-biot model holds."""
+    if not isinstance(source, str | os.PathLike) or source == "":
+        raise InputError(
+            f"a tokenizer is named by its folder, or {SHIPPED_TOKENIZER} for the shipped one, not {source!r}"
+        )
     folder = locate(source)
     kind = kind_of(folder)
     with open_folder(folder, kind if kind in (BACKBONE, DECODER) else TOKENIZER) as (config, arrays):

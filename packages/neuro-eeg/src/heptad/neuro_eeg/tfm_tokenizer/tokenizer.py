@@ -1,5 +1,6 @@
 """The tokenizer: a frequency path and a time path, their fusion, the quantiser and the decoder."""
 
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -161,11 +162,15 @@ class Tokenizer(nn.Module):
             raise InputError("the signals must be an array of real numbers, with time as its last axis") from None
         if not array.ndim or not array.size:
             raise InputError(f"the signals have the shape {array.shape}, and must be (…, samples)")
-        if not 1 <= sfreq <= 200_000:
-            raise InputError(f"the rate must be from 1 to 200,000 Hz, not {sfreq}")
+        if not (isinstance(sfreq, Real) and 1 <= float(sfreq) <= 200_000):
+            raise InputError(f"the rate must be a number from 1 to 200,000 Hz, not {sfreq!r}")
         rows, found = array.reshape(-1, array.shape[-1]), []
         for block in np.array_split(rows, max(1, min(len(rows), rows.size // _RESAMPLED))):
             if not np.isfinite(block).all():
                 raise InputError("the signals hold NaN or infinity")
-            found.append(self.tokens(torch.from_numpy(np.array(resample(block, sfreq, SFREQ), np.float32))).numpy())
+            resampled = resample(block, float(sfreq), SFREQ)
+            if resampled.dtype != np.float32:
+                # A power of two brings any unit into the range of single precision, and changes no digit.
+                resampled = np.ldexp(resampled, -np.frexp(np.abs(resampled).max(1, keepdims=True))[1])
+            found.append(self.tokens(torch.from_numpy(np.array(resampled, np.float32))).numpy())
         return np.concatenate(found).astype(np.int32).reshape(*array.shape[:-1], -1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,8 @@ def check_format(path: PathLike) -> str:
     """Return the suffix of a name for tokens."""
     if (suffix := uncompressed_name(path).suffix.lower()) not in FORMATS:
         raise InputError(f"{path}: the name must end in {' or '.join(FORMATS)}")
+    if suffix == ".npz" and Path(path).suffix.lower() != suffix:
+        raise InputError(f"{path}: NumPy cannot open an .npz that is compressed again; end the name in .npz")
     return suffix
 
 
