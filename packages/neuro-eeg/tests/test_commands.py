@@ -172,6 +172,29 @@ def test_a_pretrained_model_records_its_subjects_and_starts_a_decoder(run, runs,
     assert run("embed", runs, "--model", tmp_path / "m", "--json")["features"] == 32
 
 
+def test_a_tokenizers_filters_reach_the_decoder_and_it_is_not_replaced(run, runs, tmp_path):
+    vocabulary, decoder = tmp_path / "vocabulary", tmp_path / "decoder"
+    run(
+        "pretrain",
+        runs,
+        "--model",
+        "tfm-tokenizer",
+        "--length",
+        1,
+        "--band",
+        "5,30",
+        "--updates",
+        2,
+        "--out",
+        vocabulary,
+    )
+    made = run("train", runs, *STEPS[:4], "--model", vocabulary, "--updates", 2, "--out", decoder, "--json")
+    assert (made["model"], made["preparation"]["band"]) == ("tfm", [5, 30])
+    again = ["--model", "tfm", "--tokenizer", decoder, "--out", decoder]
+    assert "also the model" in run("train", runs, *STEPS, *again, status=2)
+    assert "is a tokenizer" in run("embed", runs, "--model", vocabulary, status=2)
+
+
 def test_embed_works_at_once_and_agrees_with_the_transformer(run, runs, tmp_path):
     assert run("embed", runs / "run0_raw.fif", "--json")["features"] == 64
     for name in ("e.npz", "e.csv"):

@@ -17,7 +17,7 @@ from heptad.neuro_eeg.backbone import Recipe, Shape
 from heptad.neuro_eeg.networks.fitting import parameter_groups, rephase
 from heptad.neuro_eeg.networks.scaling import SCALINGS, scale
 from heptad.neuro_eeg.networks.storage import new_backbone
-from heptad.neuro_eeg.signals import resample
+from heptad.neuro_eeg.signals import band_pass, resample
 from heptad.neuro_eeg.trials import Trials, is_measurement
 from heptad.shared import InputError
 
@@ -141,6 +141,11 @@ def test_a_seed_repeats_and_flat_channels_stay_finite(rhythms):
     first, again, other = (NeuralDecoder(epochs=1, seed=s).fit(trials).predict_proba(trials) for s in (0, 0, 1))
     assert np.isfinite(first).all() and np.array_equal(first, again) and not np.array_equal(first, other)
     assert not any(scale(trials.signals, way, 5.0)[:, 1].any() for way in set(SCALINGS) - {"none"})
+
+
+def test_a_filter_leaves_nothing_of_a_flat_channel_for_a_scaling_to_enlarge():
+    flat = np.full((1, 1, 256), 4096.1, np.float32)
+    assert not band_pass(flat, 128, 8, 30).any() and np.array_equal(band_pass(flat, 128, None, 30), flat)
 
 
 def test_rephasing_shifts_all_channels_alike():

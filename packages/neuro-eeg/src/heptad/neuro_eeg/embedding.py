@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 
 from heptad.shared import ComputationError, InputError
 from heptad.shared.devices import choose_device
-from heptad.shared.files import PathLike, atomic_write, uncompressed_name
+from heptad.shared.files import PathLike, atomic_write
 from heptad.shared.tables import write_table
 
 from .backbone import Shape
@@ -121,7 +122,7 @@ class Embeddings:
 
 def check_format(path: PathLike) -> str:
     """Return the suffix of a name for embeddings."""
-    if (suffix := uncompressed_name(path).suffix.lower()) not in FORMATS:
+    if (suffix := Path(path).suffix.lower()) not in FORMATS:
         raise InputError(f"{path}: the name must end in one of {', '.join(FORMATS)}")
     return suffix
 

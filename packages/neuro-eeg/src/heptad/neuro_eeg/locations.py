@@ -48,8 +48,8 @@ def shown_name(folder: Path) -> str:
 
 
 def stored_filters(source: PathLike) -> dict[str, Any]:
-    """Return the band, notch and average reference that a saved network's signals went through, where it says."""
+    """Return the band, notch and average reference that a saved model's signals went through, where it says."""
     config = read_config(folder) if (folder := locate(source)).exists() else {}
-    steps = config.get("preparation") or config.get("backbone", {}).get("record", {}).get("preparation", {})
+    steps = config.get("preparation") or config.get("backbone", config).get("record", {}).get("preparation", {})
     average = [name.lower() for name in steps.get("reference") or ()] == ["average"]
     return {name: steps.get(name) for name in ("band", "notch", "reference")[: 2 + average]}

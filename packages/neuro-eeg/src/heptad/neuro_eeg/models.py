@@ -55,11 +55,11 @@ def load_decoder(folder: PathLike, *, device: str = "auto") -> Decoder:
 
 
 def _plain(value: Any) -> Any:
-    """Return JSON for an option. A network that was passed as one is saved with the weights, and needs no name."""
+    """Return JSON for an option. A network that was passed as one is in the weights, and no later fit can start from it."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, Path):
         return str(value)
     if isinstance(value, type) or not hasattr(value, "state_dict"):
         raise InputError(f"the option {value!r} cannot be saved; a model folder holds numbers and text alone")
-    return None
+    return "(given as an object)"

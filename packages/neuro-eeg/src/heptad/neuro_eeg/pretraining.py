@@ -16,7 +16,7 @@ from heptad.shared.training import Outcome
 from .backbone import Backbone
 from .channels import channel_key
 from .corpus import Corpus
-from .locations import BACKBONE, TOKENIZER, locate
+from .locations import BACKBONE, TOKENIZER, locate, stored_filters
 from .networks.storage import save_backbone
 from .preparation import Preparation, Reading
 from .recordings import iter_trials
@@ -70,7 +70,8 @@ def pretrain(
             raise InputError(f"{out}: is also the model to start from; give another name, or go on with --resume")
     if all(options.get(name) is None for name in ("minutes", "updates", "epochs")):
         options["minutes"] = 5.0
-    steps = preparation or Preparation()
+    filters = stored_filters(tokenizer) if tokenizer and isinstance(tokenizer, str | Path) else {}
+    steps = Preparation(**filters).updated(preparation or Preparation())
     sources = list(data) if isinstance(data, list | tuple) else [data]
     corpus, notes = read_corpus(sources, steps, reading or Reading(), 128.0 if model == "st-eegformer" else 200.0)
     for text in notes if is_main() else ():

@@ -23,7 +23,10 @@ def band_pass(signals: Signals, sfreq: float, low: float | None, high: float | N
     edges, kind = ((low, high), "bandpass") if low and high else (low, "highpass") if low else (high, "lowpass")
     sections = butter(4, edges, kind, fs=sfreq, output="sos")
     padding = min(3 * (2 * len(sections) + 1), signals.shape[-1] - 1)
-    return np.asarray(sosfiltfilt(sections, signals, padlen=padding), signals.dtype)
+    # Without its offset a flat channel is exactly zero, and leaves no rounding errors for a scaling to enlarge.
+    offset = signals[..., :1].astype(np.float64)
+    result = sosfiltfilt(sections, signals - offset, padlen=padding)
+    return np.asarray(result if low else result + offset, signals.dtype)
 
 
 def resample(signals: Signals, sfreq: float, wanted: float) -> Signals:

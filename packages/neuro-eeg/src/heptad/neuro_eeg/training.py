@@ -69,13 +69,16 @@ def train(
     decoder = _decoder(model, options)
     start = decoder._source() if hasattr(decoder, "_source") else None
     folder = locate(start) if isinstance(start, str | Path) else None
+    sizes = getattr(decoder, "sizes", None)
+    tokenizer = sizes.get("tokenizer") if isinstance(sizes, Mapping) else None
+    source = folder or (locate(tokenizer) if tokenizer and isinstance(tokenizer, str | Path) else None)
     if out is not None:
         check_folder(out, DECODER)
-        if folder is not None and folder.resolve() == Path(out).resolve():
+        if source is not None and source.resolve() == Path(out).resolve():
             raise InputError(f"{out}: is also the model to start from; give another name, or go on with --resume")
     if resume and not (decoder.adaptable and out is not None and (Path(out) / CHECKPOINT).is_file()):
         raise InputError(f"{out}: has no checkpoint to resume; a classical decoder and a linear probe leave none")
-    steps = Preparation(**stored_filters(folder) if folder else {}).updated(preparation or Preparation())
+    steps = Preparation(**stored_filters(source) if source else {}).updated(preparation or Preparation())
     trials = data if isinstance(data, Trials) else read_trials(data, steps, reading)
     if guessed := not isinstance(model, Decoder) and "task" not in options:
         decoder.task = "regression" if is_measurement(trials.labels, trials.subjects) else "classification"

@@ -126,8 +126,8 @@ class NeuralDecoder(Decoder):
                     raise InputError(f"the pre-trained model is {name}, and cannot be the start of {self.model}")
                 if self.sizes or self.preset not in ("small", backbone.preset):
                     raise InputError("a pre-trained model has its own size and tokenizer, so none can be given")
-            if self.augment and (self.frozen or not backbone.continuous):
-                raise InputError("trials cannot be augmented where features or tokens are computed once")
+            if (self.augment or self.mixup) and (self.frozen or not backbone.continuous):
+                raise InputError("trials cannot be augmented or mixed where features or tokens are computed once")
             given = {f.name: value for f in fields(Recipe) if (value := getattr(self, f.name, None)) is not None}
             # Lower rates for lower layers protect what was learnt. Random weights hold nothing to protect.
             recipe = replace(backbone.recipe, layer_decay=1.0) if source is None else backbone.recipe

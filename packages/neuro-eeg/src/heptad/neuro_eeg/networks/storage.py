@@ -17,7 +17,7 @@ from heptad.shared.folders import open_folder, save_folder
 
 from ..backbone import Backbone
 from ..catalogue import BACKBONES, NETWORKS
-from ..locations import BACKBONE, DECODER, kind_of, locate
+from ..locations import BACKBONE, DECODER, TOKENIZER, kind_of, locate
 from .whole import WholeNetwork
 
 
@@ -101,6 +101,11 @@ def load_backbone(source: PathLike) -> Backbone:
         from ..st_eegformer.importing import import_encoder
 
         return import_encoder(source)
+    if kind == TOKENIZER:
+        raise InputError(
+            f"{source}: is a tokenizer, and not a network. heptad eeg tokenize gives its tokens and their vectors, "
+            f"and train --model tfm --tokenizer {source} learns from them"
+        )
     with open_folder(folder, DECODER if kind == DECODER else BACKBONE) as (config, arrays):
         config = config.get("state", config)
         if "backbone" not in config:

@@ -5,8 +5,9 @@ lane as the last axis, so that every inner loop is vectorised. A lane's result d
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from ..jit import kernel
 
 Array = NDArray[np.float64]
 
@@ -15,7 +16,7 @@ _EPS = float(np.finfo(np.float64).eps)
 _LEAST = float(np.finfo(np.float64).tiny) ** 0.5
 # Jacobi's method converges quadratically, in five to eight sweeps.
 _MOST_SWEEPS = 40
-_compiled = njit(cache=True, nogil=True, error_model="numpy")
+_compiled = kernel(fastmath=False)
 
 
 def logarithms(matrices: Array) -> tuple[Array, Array, Array]:

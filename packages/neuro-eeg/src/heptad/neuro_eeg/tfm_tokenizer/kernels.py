@@ -6,13 +6,15 @@ patches and a head's features are, and a block of frames stays in the processor'
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..jit import kernel
+
 Array = NDArray[np.float32]
+_kernel = kernel(fastmath=True)
 _FRAMES = 32
 # erf(x) = 1 − (1 + a₁x + … + a₆x⁶)⁻¹⁶ to 3e-7, for x ≥ 0 (Abramowitz and Stegun, 7.1.28).
 _ERF = (0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638)
@@ -68,15 +70,6 @@ def pooled_bands(path: Any, frames: Tensor, groups: int) -> Tensor:
         torch.mm(pooling, as_x.view(width, groups, -1, _FRAMES).transpose(1, 2).flatten(2).flatten(0, 1), out=result)
     outputs = torch.unflatten(pooled, 2, (groups, _FRAMES)).permute(0, 3, 2, 1).flatten(0, 1)[:count]
     return outputs.add(path.pooling.bias)
-
-
-def _kernel(function: Any) -> Any:
-    """Compile on first use, and keep the result on disk where Numba finds a folder that it may write to."""
-    options: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:
-        return numba.njit(**options)(function)
 
 
 def _arrays(*tensors: Tensor) -> list[Array]:
