@@ -200,7 +200,7 @@ def test_the_compiled_frequency_path_equals_the_plain_one(preset):
 
 def test_the_kernels_need_no_folder_that_can_be_written_to(monkeypatch):
     monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
-    assert "_gelu" in runpy.run_path(kernels.__file__)
+    assert "_gelu" in runpy.run_path(kernels.__file__, run_name=f"{kernels.__name__}_anew")
 
 
 def test_paper_has_the_published_numbers_of_weights():

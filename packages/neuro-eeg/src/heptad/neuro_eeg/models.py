@@ -55,7 +55,7 @@ def load_decoder(folder: PathLike, *, device: str = "auto") -> Decoder:
 
 
 def _plain(value: Any) -> Any:
-    """Return JSON for an option. A network that was passed as one is in the weights, and no later fit can start from it."""
+    """Return JSON for an option. A network that was passed as one is saved with the weights alone."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, Path):

@@ -36,7 +36,7 @@ def pull_back(gradient: Array, values: Array, vectors: Array) -> Array:
     return result
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def _forward(matrices: Array, result: Array, values: Array, vectors: Array, work: Array, angles: Array) -> None:
     a, b, size = work[0], work[1], matrices.shape[1]
     for block in range(len(values)):
@@ -58,7 +58,7 @@ def _forward(matrices: Array, result: Array, values: Array, vectors: Array, work
         _scatter(a, block, result)
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def _backward(gradient: Array, result: Array, values: Array, vectors: Array, work: Array) -> None:
     a, b, transposed, size = work[0], work[1], work[2], gradient.shape[1]
     for block in range(len(values)):
@@ -83,7 +83,7 @@ def _backward(gradient: Array, result: Array, values: Array, vectors: Array, wor
         _scatter(a, block, result)
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def _diagonalise(a: Array, u: Array, cosines: Array, sines: Array) -> None:
     """Rotate the upper triangle of `a` until it is diagonal, and the columns of `u` with it."""
     size = len(a)
@@ -111,14 +111,14 @@ def _diagonalise(a: Array, u: Array, cosines: Array, sines: Array) -> None:
             return
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def _rotate(first: Array, second: Array, cosines: Array, sines: Array) -> None:
     for lane in range(LANES):
         x, y, cosine, sine = first[lane], second[lane], cosines[lane], sines[lane]
         first[lane], second[lane] = cosine * x - sine * y, sine * x + cosine * y
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def _multiply(left: Array, right: Array, product: Array) -> None:
     """Write left · rightᵀ for each lane."""
     size = len(left)
@@ -131,7 +131,7 @@ def _multiply(left: Array, right: Array, product: Array) -> None:
                     product[i, j, lane] += left[i, k, lane] * right[j, k, lane]
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def _gather(matrices: Array, block: int, lanes: Array) -> None:
     """Load the symmetric parts of a block's matrices. The last matrix fills any spare lanes."""
     for lane in range(LANES):
@@ -141,7 +141,7 @@ def _gather(matrices: Array, block: int, lanes: Array) -> None:
                 lanes[i, j, lane] = (matrices[n, i, j] + matrices[n, j, i]) / 2
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def _scatter(lanes: Array, block: int, matrices: Array) -> None:
     for lane in range(min(LANES, len(matrices) - block * LANES)):
         for i in range(len(lanes)):
