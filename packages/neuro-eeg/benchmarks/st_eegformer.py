@@ -43,7 +43,7 @@ def beside_braindecode(preset, channels, batch, rounds):
     theirs = STEEGFormer(n_outputs=2, n_chans=channels, n_times=512, chan_pos_idx=range(channels), **shape).eval()
     torch.nn.init.normal_(theirs.channel_pos.embedding.weight)
     encoder, x = from_braindecode(theirs.state_dict(), shape), torch.randn(batch, channels, 512)
-    sides = {"heptad": lambda: theirs.final_layer(encoder(x, SLOTS[:channels]).mean), "braindecode": lambda: theirs(x)}
+    sides = {"heptad": lambda: theirs.final_layer(encoder.mean(x, SLOTS[:channels])), "braindecode": lambda: theirs(x)}
     row = {"difference": (sides["heptad"]() - sides["braindecode"]()).abs().max().item()}
     for work, backward in (("forward", False), ("with backward", True)):
         seconds = {name: [] for name in sides}
@@ -57,7 +57,7 @@ def beside_braindecode(preset, channels, batch, rounds):
                 seconds[name].append(time.process_time() - start)
         ratios = np.divide(seconds["heptad"], seconds["braindecode"])
         row[work] = {
-            "ms": 1000 * np.median(seconds["heptad"]),
+            "ms": float(1000 * np.median(seconds["heptad"])),
             "ratio quartiles": np.percentile(ratios, [25, 50, 75]).tolist(),
         }
     return row

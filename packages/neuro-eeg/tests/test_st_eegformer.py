@@ -114,6 +114,19 @@ def test_channels_count_by_name_and_not_by_position(encoder):
     assert (encoder(x[:, order], NAMES).mean - plain.mean).abs().max() > 1e-2
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_the_short_way_to_the_mean_has_its_value_and_gradient(training):
+    encoder, x = Encoder(32, 3, 4, dropout=0, drop_path=0.5).train(training), torch.randn(6, 4, 48, requires_grad=True)
+    results = []
+    for way in (encoder.mean, lambda *given: encoder(*given).mean):
+        torch.manual_seed(0)
+        results.append([mean := way(x, NAMES), *torch.autograd.grad(mean.square().sum(), x)])
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
+    torch.manual_seed(0)
+    with torch.no_grad():
+        torch.testing.assert_close(encoder.mean(x, NAMES), results[0][0])
+
+
 def test_an_unknown_channel_leaves_the_others_in_their_places(encoder):
     x = torch.randn(2, 4, 32)
     before = encoder(x, NAMES).mean

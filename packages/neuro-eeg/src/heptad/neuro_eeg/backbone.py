@@ -97,6 +97,11 @@ class Backbone(nn.Module):
         """Encode what `prepare` gave."""
         raise NotImplementedError
 
+    def mean(self, inputs: Tensor, channels: Sequence[str]) -> Tensor:
+        """Return the features' `mean` alone, which may take less work."""
+        features: Features = self(inputs, channels)
+        return features.mean
+
     def blocks(self) -> Iterable[nn.Module]:
         """Return the layers above the embeddings, from the input up, for layer-wise decay of the learning rate."""
         return []

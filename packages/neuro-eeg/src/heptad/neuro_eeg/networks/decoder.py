@@ -96,9 +96,7 @@ class NeuralDecoder(Decoder):
         """Return what the head's classifier is given, as (trials, features)."""
         trials, network = self.conform(X), self.network_
         inputs = self._inputs(trials.signals)
-        described = in_blocks(
-            lambda x: network.head.describe(network.backbone(x, trials.channels)), inputs, self._place
-        )
+        described = in_blocks(lambda x: network.describe(x, trials.channels), inputs, self._place)
         return described.numpy()
 
     @property
@@ -222,10 +220,7 @@ class NeuralDecoder(Decoder):
         model: torch.nn.Module = network
         if self.frozen:
             model = network.head.classifier
-            inputs, held = (
-                in_blocks(lambda x: network.head.describe(network.backbone(x, channels)), part, place)
-                for part in (inputs, held)
-            )
+            inputs, held = (in_blocks(lambda x: network.describe(x, channels), part, place) for part in (inputs, held))
             if network.head.linear and not further:
                 if run.resume:
                     raise InputError("a linear probe is fitted at once, and has nothing to resume")

@@ -30,8 +30,14 @@ class Network(nn.Module):
 
     def forward(self, inputs: Tensor, channels: Sequence[str]) -> Tensor:
         """Return logits or standardised values, as (batch, outputs)."""
-        outputs: Tensor = self.head(self.backbone(inputs, channels))
+        outputs: Tensor = self.head.classifier(self.describe(inputs, channels))
         return outputs
+
+    def describe(self, inputs: Tensor, channels: Sequence[str]) -> Tensor:
+        """Return what the head's classifier is given."""
+        if self.head.name in ("mean", "mlp"):
+            return self.backbone.mean(inputs, channels)
+        return self.head.describe(self.backbone(inputs, channels))
 
 
 @dataclass(frozen=True)

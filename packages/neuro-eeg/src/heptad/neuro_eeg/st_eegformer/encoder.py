@@ -51,21 +51,25 @@ class Block(nn.Module):
         self.qkv, self.projection = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.widen, self.narrow = nn.Linear(width, expansion * width), nn.Linear(expansion * width, width)
 
-    def forward(self, x: Tensor) -> Tensor:
-        """Map (batch, tokens, width) to the same shape."""
+    def forward(self, x: Tensor, *, averaged: bool = False) -> Tensor:
+        """Map (batch, tokens, width) to the same shape or, if `averaged`, to the mean of all tokens but the first."""
         dropout = self.dropout if self.training else 0.0
         queries, keys, values = self.qkv(self.norm1(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         # A CPU can drop attention weights only by storing them all, which takes memory quadratic in the tokens.
         attended = functional.scaled_dot_product_attention(queries, keys, values, dropout_p=dropout * x.is_cuda)
         x = self._add(x, self.projection(attended.transpose(1, 2).flatten(2)), dropout)
-        hidden = functional.dropout(functional.gelu(self.widen(self.norm2(x))), dropout)
-        return self._add(x, self.narrow(hidden), dropout)
+        wide = self.widen(self.norm2(x))
+        hidden = functional.gelu(wide) if wide.requires_grad else torch.ops.aten.gelu_(wide)
+        if averaged:
+            # The last map is linear, so it can be applied once, to the mean.
+            x, hidden = ((part.sum(1, keepdim=True) - part[:, :1]) / (part.shape[1] - 1) for part in (x, hidden))
+        return self._add(x, self.narrow(functional.dropout(hidden, dropout)), dropout)
 
     def _add(self, x: Tensor, branch: Tensor, dropout: float) -> Tensor:
         branch = functional.dropout(branch, dropout)
         if self.training and self.drop_path:
             return torch.addcmul(x, branch, functional.dropout(x.new_ones(len(x), 1, 1), self.drop_path))
-        return x + branch
+        return x + branch if branch.requires_grad else branch.add_(x)
 
 
 class Encoder(Backbone):
@@ -165,13 +169,23 @@ class Encoder(Backbone):
 
     def encode(self, patches: Tensor, channels: Sequence[str], kept: Tensor | None = None, start: int = 0) -> Tensor:
         """Return the class token and the tokens `kept` (batch, K), or all, as (batch, 1 + K, width) before the norm."""
+        encoded: Tensor = self.layers(self._embed(patches, channels, kept, start))
+        return encoded
+
+    def mean(self, inputs: Tensor, channels: Sequence[str]) -> Tensor:
+        if self.training and self.dropout:
+            return super().mean(inputs, channels)
+        tokens = self.layers[:-1](self._embed(to_patches(inputs, self.patch), channels))
+        mean: Tensor = self.layers[-1](tokens, averaged=True)[:, 0]
+        return mean
+
+    def _embed(self, patches: Tensor, channels: Sequence[str], kept: Tensor | None = None, start: int = 0) -> Tensor:
         origin, places = positions(self.table(channels), patches.shape[1] // len(channels), start)
         if kept is not None:
             patches, places = patches.take_along_dim(kept[..., None], 1), functional.embedding(kept, places)
         first = (self.class_token + origin).expand(len(patches), 1, -1)
         tokens = torch.cat([first, self.embedding(patches) + places], 1)
-        encoded: Tensor = self.layers(functional.dropout(tokens, self.dropout, self.training))
-        return encoded
+        return functional.dropout(tokens, self.dropout, self.training)
 
     def forward(self, inputs: Tensor, channels: Sequence[str]) -> Features:
         encoded = self.encode(to_patches(inputs, self.patch), channels)
