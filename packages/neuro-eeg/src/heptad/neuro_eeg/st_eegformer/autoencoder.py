@@ -47,7 +47,7 @@ class MaskedAutoencoder(nn.Module):
     def start_as_copier(self) -> None:
         """Set the untrained weights so that the decoder begins by copying the visible patches of the same moment.
 
-        From Xavier's weights the error stays at that of predicting zero for thousands of updates: attention has no
+        From Xavier's weights the error stays at that of predicting zero for many hundred updates: attention has no
         reason to find that moment before values carry the samples, nor values to carry them before it is found.
         """
         first, width = self.layers[0], len(self.mask_token)
