@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from .jit import exact, fast
+from heptad.shared.jit import exact, fast
+
 from .neurons.layout import can_fuse
 
 Array = NDArray[Any]

@@ -7,7 +7,7 @@ lane as the last axis, so that every inner loop is vectorised. A lane's result d
 import numpy as np
 from numpy.typing import NDArray
 
-from ..jit import kernel
+from heptad.shared.jit import kernel
 
 Array = NDArray[np.float64]
 
@@ -16,7 +16,7 @@ _EPS = float(np.finfo(np.float64).eps)
 _LEAST = float(np.finfo(np.float64).tiny) ** 0.5
 # Jacobi's method converges quadratically, in five to eight sweeps.
 _MOST_SWEEPS = 40
-_compiled = kernel(fastmath=False)
+_compiled = kernel()
 
 
 def logarithms(matrices: Array) -> tuple[Array, Array, Array]:

@@ -11,10 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..jit import kernel
+from heptad.shared.jit import kernel
 
 Array = NDArray[np.float32]
-_kernel = kernel(fastmath=True)
+_kernel = kernel("fast")
 _FRAMES = 32
 # erf(x) = 1 − (1 + a₁x + … + a₆x⁶)⁻¹⁶ to 3e-7, for x ≥ 0 (Abramowitz and Stegun, 7.1.28).
 _ERF = (0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638)

@@ -1,7 +1,7 @@
 """The compiled loop that turns sparse events into a batch."""
 
+from heptad.shared.jit import exact
 from heptad.snn.data.recordings import Array
-from heptad.snn.jit import exact
 
 
 @exact

@@ -14,7 +14,7 @@ from numba import types
 from numba.extending import overload
 from numpy.typing import NDArray
 
-from ..jit import exact, fast
+from heptad.shared.jit import exact, fast
 
 Array = NDArray[Any]
 

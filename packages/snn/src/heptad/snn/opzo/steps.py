@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from heptad.shared.jit import exact, fast
+
 from ..architecture import Architecture
-from ..jit import exact, fast
 from ..neurons.layout import can_fuse
 from ..neurons.lif import RESETS
 from ..sparse import DENSITY

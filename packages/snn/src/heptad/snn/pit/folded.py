@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heptad.shared import InputError
+from heptad.shared.jit import exact
 
 from ..data import Encoding, Samples, read_samples
-from ..jit import exact
 from ..scoring import groups
 
 Array = NDArray[Any]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..jit import exact, fast
+from heptad.shared.jit import exact, fast
 
 Array = NDArray[Any]
 

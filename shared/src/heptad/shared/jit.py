@@ -1,4 +1,4 @@
-"""How the kernels are compiled and cached."""
+"""How CPU kernels are compiled and cached. The domains bring Numba."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -9,7 +9,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(*freedoms: str) -> Callable[[Function], Function]:
-    """Compile a function and keep it on disk. `freedoms` are LLVM's fast-math flags; none assumes finite numbers."""
+    """Compile a function and keep it on disk. `freedoms` are LLVM's fast-math flags."""
     options = {"nogil": True, "error_model": "numpy", "fastmath": set(freedoms) or False}
 
     def compiled(function: Function) -> Function:
@@ -23,5 +23,5 @@ def kernel(*freedoms: str) -> Callable[[Function], Function]:
 
 # Rounds as torch does, operation by operation.
 exact = kernel()
-# May fuse and reorder sums, which vectorises them.
+# May fuse and reorder sums, which vectorises them. It does not assume finite numbers.
 fast = kernel("contract", "reassoc", "nsz")
