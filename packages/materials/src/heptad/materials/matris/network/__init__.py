@@ -1,0 +1,1 @@
+"""The network: from a graph to atomic energies and moments."""
