@@ -1,0 +1,1 @@
+"""What follows from any ASE calculator: relaxed structures, dynamics, phonons, elasticity and stability."""
