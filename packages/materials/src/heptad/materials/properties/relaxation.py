@@ -33,6 +33,8 @@ class Relaxation:
     converged: bool
     steps: int
     force: float  # eV/Å: the largest on a free atom or on the cell, which is what `fmax` bounds
+    fmax: float
+    pressure: float  # GPa
     cell: str  # what of the cell was free: "none", "volume", or its vectors, such as "abc"
     volume_change: float  # as a fraction of the first volume
     energies: Array  # eV: the energy, plus pressure times volume
@@ -105,6 +107,8 @@ def relax(
         converged=bool(converged),
         steps=len(forces) - 1,
         force=forces[-1],
+        fmax=fmax,
+        pressure=pressure,
         cell=mode,
         volume_change=float(atoms.cell.volume / abs(np.linalg.det(first)) - 1) if axes.any() else 0.0,
         energies=np.array(energies),

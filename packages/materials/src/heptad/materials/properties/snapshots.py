@@ -1,6 +1,5 @@
 """A structure that has moved, with the results that belong to its new geometry and no others."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,14 @@ from ase.calculators.singlepoint import SinglePointCalculator
 
 from heptad.shared.errors import ComputationError
 
-_LABEL = re.compile(r"(?!initial_).*(energ|force|stress|virial|magmom|dipole|^relax_)", re.IGNORECASE)
+from ..frames import without_labels
 
 
 def unlabelled(atoms: Atoms) -> Atoms:
-    """Return a copy without labels such as `REF_energy`, which training would take for those of the new geometry."""
-    bare = atoms.copy()
-    bare.info = {key: value for key, value in bare.info.items() if not _LABEL.match(str(key))}
-    for key in [key for key in bare.arrays if _LABEL.match(key)]:
-        del bare.arrays[key]
+    """Return a copy without labels, which training would take for those of the new geometry, or earlier verdicts."""
+    bare = without_labels(atoms)
+    for key in ("relax_converged", "relax_steps", "relax_index"):
+        bare.info.pop(key, None)
     return bare
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "SHOWN",
     "AnyModel",
+    "Fix",
     "Format",
     "Index",
     "Jobs",
@@ -48,6 +49,10 @@ Options = Annotated[
     typer.Option("--option", metavar="KEY=VALUE", help="An argument of the calculator, as JSON or text. Repeatable."),
 ]
 Structures = Annotated[Path, typer.Argument(metavar="FILE", help="A file of structures, or a folder of such files.")]
+Fix = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ATOMS", help="Hold atoms: indices from 0 (0-7,12), elements (O) or a height ('z<4.5')."),
+]
 Index = Annotated[str, typer.Option(help="Which structures, counted from 0: 3, -1 or 10:20.")]
 Format = Annotated[str | None, typer.Option("--format", help="ASE's name for the format, if the file's does not tell.")]
 
