@@ -255,13 +255,13 @@ def test_ctrl_c_keeps_every_step_and_the_command_resumes(run, model, file, tmp_p
 
 def test_a_contact_is_told_once_and_counted_across_a_restart(run, model, file, tmp_path):
     def touch(calculator):
-        calculator.contact = "Atoms 0 and 1 are too close." if calculator.calls > 3 else None
+        calculator.contact = "atoms 0 and 1 are too close" if calculator.calls > 3 else None
 
     arguments = ("md", model(Springs(crystal(), watch=touch)), file, "--out", tmp_path / "a.extxyz", "--json")
     assert run(*arguments, "--steps", 105)["results"][0]["contact_steps"] == 103
     assert run.stderr.count("too close") == 1
     [result] = run(*arguments, "--steps", 110, "--resume")["results"]
-    assert (result["contact"], result["contact_steps"]) == ("At step 3: Atoms 0 and 1 are too close.", 108)
+    assert (result["contact"], result["contact_steps"]) == ("at step 3, atoms 0 and 1 are too close", 108)
 
 
 def test_a_run_that_blows_up_keeps_its_sound_steps(run, model, file, tmp_path):

@@ -155,7 +155,7 @@ def test_symmetry_does_not_tie_a_free_surface_to_a_held_one():
 
 @pytest.mark.parametrize(("k", "message"), [(1, "collapsed"), (-1, "flew apart"), (np.nan, "not finite")])
 def test_a_cell_without_a_minimum_is_stopped_early(k, message):
-    with pytest.raises(ComputationError, match=rf"{message}.* at step \d\d?\."):
+    with pytest.raises(ComputationError, match=rf"{message}.* at step \d\d?;"):
         relax(bulk("Cu"), Squeezing(k=k))
 
 

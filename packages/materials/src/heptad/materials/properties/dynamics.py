@@ -149,7 +149,7 @@ def simulate_many(
             failures[index] = ComputationError(f"{leg.failure.rstrip('.')}.{kept}")
         if leg.contact and not warned:
             warned = True
-            warn(f"Structure {index}. " * (len(structures) > 1) + leg.contact)
+            warn(f"in structure {index}, " * (len(structures) > 1) + leg.contact)
         if progress:
             remark = f"{done:,} steps" + (f", {leg.rows[-1]['temperature_K']:.0f} K" if leg.rows else "")
             progress(done / (steps * max(1, len(runs))), remark)

@@ -117,7 +117,7 @@ def prepare(structure: Atoms, conditions: Conditions, fix: Fix, stream: int) -> 
         del atoms.arrays[name]
     remark = None
     if unitless and drawn and not conditions.draw_velocities:
-        remark = f"The column {unitless[0]!r} has no known unit, so velocities were drawn. ASE's `momenta` are used."
+        remark = f"the column {unitless[0]!r} has no known unit, so velocities were drawn; give ASE's `momenta`"
     return Start(atoms, conditions, freedom, stream, drawn, remark)
 
 

@@ -116,7 +116,7 @@ def advance(task: Task, calculator: Any, pause: Callable[[], bool] | None = None
         if step % conditions.interval == 0:
             leg.frames.append(now.atoms(start))
         if contact := contact_of(calculator):
-            leg.contact = leg.contact or f"At step {step}: {contact}"
+            leg.contact = leg.contact or f"at step {step}, {contact}"
             leg.contact_steps += 1
         leg.state = now
 
@@ -133,9 +133,11 @@ def advance(task: Task, calculator: Any, pause: Callable[[], bool] | None = None
                 record()
                 if pause and pause():
                     break
-    except ComputationError as error:
+    except (InputError, ComputationError) as error:
+        if isinstance(error, InputError) and leg.state is None:
+            raise
         contact = contact_of(calculator)
-        leg.failure = f"the run stopped at step {step}: {str(error).rstrip('.')}" + (f". {contact}" if contact else "")
+        leg.failure = f"the run stopped at step {step}: {str(error).rstrip('.')}" + (f"; {contact}" if contact else "")
     return leg
 
 

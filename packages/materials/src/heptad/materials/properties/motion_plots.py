@@ -49,7 +49,7 @@ def plot_dynamics(results: "Simulation | Mapping[int, Simulation]") -> Figure:
     panels = {
         "temperature_K": ("temperature (K)", conditions.temperature if conditions.ensemble != "nve" else None),
         "potential_eV": ("potential energy change (meV/atom)", None),
-        "conserved_eV": ("conserved quantity's change (meV/atom)", None),
+        "conserved_eV": ("conserved quantity (meV/atom)", None),
         "pressure_GPa": ("pressure (GPa)", conditions.pressure if conditions.ensemble == "npt" else None),
     } | ({"volume_A3": ("volume (Å³/atom)", None)} if conditions.ensemble == "npt" else {})
     names = [name for name in panels if any(name in result.log for result in shown.values())]
@@ -59,7 +59,8 @@ def plot_dynamics(results: "Simulation | Mapping[int, Simulation]") -> Figure:
     for place, name in enumerate(names, 1):
         axes = figure.add_subplot(rows, columns, place)
         for index, result in shown.items():
-            style = _style(index, result.atoms, len(shown)) | {"color": f"C{list(shown).index(index) % 10}"}
+            style = _style(index, result.atoms, len(shown))
+            style["color"] = f"C{list(shown).index(index) % 10}"
             if (values := result.log.get(name)) is None:
                 continue
             if name.endswith("_eV"):

@@ -88,8 +88,8 @@ def relax(
             if not math.isfinite(energies[-1] + forces[-1]):
                 problem = "the energy or a force is not finite"
             if problem:
-                cause = contact_of(atoms.calc) or "The calculator may not describe this structure or pressure"
-                raise ComputationError(f"{problem} at step {step}. {cause[0].upper()}{cause[1:]}")
+                cause = contact_of(atoms.calc) or "the calculator may not describe this structure or pressure"
+                raise ComputationError(f"{problem} at step {step}; {cause}")
             if progress:
                 progress(step / max(steps, 1), f"step {step}, largest force {forces[-1]:.3g} eV/Å")
             if stop and stop():

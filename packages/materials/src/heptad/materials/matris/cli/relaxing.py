@@ -106,7 +106,7 @@ def relax(
 def _tell(outcome: "Screening[Relaxation]", out: Path | None, plot: Path | None, as_json: bool) -> None:
     results = outcome.results
     if close := [position for position, result in results.items() if result.contact]:
-        which = f"In {len(close):,} of the results, first in structure {close[0]}: " * (outcome.total > 1)
+        which = f"{len(close):,} of the results have close atoms. In structure {close[0]}, " * (outcome.total > 1)
         note(f"Warning: {which}{results[close[0]].contact}")
     elif passed := sum(result.contact_steps > 0 for result in results.values()):
         which = f" of {passed:,} structures" * (outcome.total > 1)

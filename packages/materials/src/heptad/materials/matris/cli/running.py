@@ -1,6 +1,7 @@
 """What the commands share that run any ASE calculator over one structure or many."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -11,6 +12,7 @@ from heptad.shared.errors import ComputationError, InputError
 from heptad.shared.jobs import Jobs, Scheduler
 
 from ...properties.calculators import CalculatorSpec, parse_options
+from .. import locations
 
 if TYPE_CHECKING:
     from ...properties.screening import Screening
@@ -64,13 +66,12 @@ def calculator_spec(model: str, device: str, options: Sequence[str] | None) -> C
 
 def model_files(spec: CalculatorSpec) -> list[Path]:
     """Return the files that the calculator may be read from, which no output may replace."""
-    files = []
-    for name in (spec.name, *(value for value in spec.options.values() if isinstance(value, str))):
-        try:
-            path = Path(name)
-            files += [path] if path.is_file() else list(path.iterdir()) if (path / "config.json").is_file() else []
-        except OSError:
-            continue  # text that is too long for a file's name
+    files: list[Path] = []
+    for name in (spec.name, *(value for value in spec.options.values() if isinstance(value, str) and value)):
+        # Most such text names no file.
+        with suppress(ValueError, OSError, RuntimeError):
+            if (path := locations.locate(name)).is_file() or (path / "config.json").is_file():
+                files += locations.model_files(name)
     return files
 
 
@@ -108,7 +109,8 @@ def conclude(screening: "Screening[Any]", source: Path) -> None:
         return
     kind = InputError if all(isinstance(error, InputError) for error in failures.values()) else ComputationError
     if screening.total == 1:
-        raise kind(f"{source}: {failures[0]}")
+        cause = str(failures[0])
+        raise kind(cause if cause.startswith((f"{source},", f"{source}:")) else f"{source}: {cause}")
     causes: dict[str, list[int]] = {}
     for index, error in failures.items():
         causes.setdefault(str(error), []).append(index)
