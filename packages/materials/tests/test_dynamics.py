@@ -1,8 +1,10 @@
 """Molecular dynamics: its order of accuracy, its ensembles, and restarts that change nothing."""
 
+import gc
 import itertools
 import signal
 import sys
+import weakref
 from dataclasses import replace
 from types import ModuleType
 
@@ -14,7 +16,7 @@ from ase.build import bulk, molecule
 from ase.calculators.calculator import Calculator
 from ase.constraints import FixAtoms, FixScaled
 
-from heptad.materials.properties import dynamics
+from heptad.materials.properties import dynamics, integration
 from heptad.materials.properties.dynamics import simulate, simulate_many
 from heptad.materials.properties.ensembles import Conditions
 from heptad.shared import ComputationError, InputError
@@ -207,6 +209,24 @@ def test_frames_reach_the_disk_as_the_run_goes_and_a_kill_is_repaired(tmp_path, 
     for written, frame in zip(ase.io.read(out, ":"), whole.frames, strict=True):
         assert written.get_momenta() == pytest.approx(frame.get_momenta(), abs=1e-8)
         assert written.get_forces() == pytest.approx(Springs(crystal()).get_forces(frame), abs=1e-8)
+
+
+def test_written_frames_do_not_pile_up_in_memory(tmp_path, monkeypatch):
+    alive, attach = weakref.WeakSet(), integration.with_results
+
+    def watched(atoms, results):
+        alive.add(attach(atoms, results).calc)
+        return atoms
+
+    monkeypatch.setattr(integration, "with_results", watched)
+    monkeypatch.setattr(integration, "LEG", 5)
+    monkeypatch.setattr(dynamics, "UNCOLLECTED_ATOMS", 70)
+    gc.disable()
+    try:
+        go(Conditions(interval=1), 40, out=tmp_path / "run.extxyz")
+        assert 0 < len(alive) < 10
+    finally:
+        gc.enable()
 
 
 def test_only_the_same_run_is_resumed(tmp_path):

@@ -1,5 +1,6 @@
 """Molecular dynamics at constant energy, temperature or pressure, with any ASE calculator."""
 
+import gc
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +27,9 @@ from .trajectories import Run, files_of
 
 # A run in this process is saved at least this often, as well as after each leg.
 SAVING_SECONDS = 5.0
+# ASE's calculators refer to themselves, so a written frame stays until the garbage collector runs, and that goes by
+# the number of objects, not their size. It is called after frames with this many atoms in all.
+UNCOLLECTED_ATOMS = 200_000
 
 
 @dataclass(frozen=True)
@@ -126,7 +130,7 @@ def simulate_many(
     for remark in {run.start.remark for run in runs.values() if run.start.remark}:
         warn(remark)
     unverified = {index for index, run in runs.items() if run.state}
-    done, warned = sum(min(steps, _step(run)) for run in runs.values()), False
+    done, written, warned = sum(min(steps, _step(run)) for run in runs.values()), 0, False
 
     def task(index: int) -> Task | None:
         if index in failures or _step(runs[index]) >= steps:
@@ -134,7 +138,7 @@ def simulate_many(
         return Task(runs[index].start, runs[index].state, steps, index in unverified)
 
     def keep(index: int, leg: Leg | Failure) -> None:
-        nonlocal done, warned
+        nonlocal done, written, warned
         if not isinstance(leg, Leg):
             failures[index] = leg
             if index in unverified:
@@ -142,6 +146,10 @@ def simulate_many(
             return
         run, before = runs[index], _step(runs[index])
         run.add(leg)
+        written += sum(map(len, leg.frames))
+        if run.files and written > UNCOLLECTED_ATOMS:
+            written = 0
+            gc.collect()
         unverified.discard(index)
         done += _step(run) - before
         if leg.failure:
