@@ -38,7 +38,9 @@ STRESS_UNITS: dict[str, float] = {
 }
 SIGNS = {"ase": 1.0, "vasp": -1.0}
 # Where each of Voigt's xx, yy, zz, yz, xz, xy stands among the six numbers.
-ORDERS = {"voigt": [0, 1, 2, 3, 4, 5], "vasp": [0, 1, 2, 4, 5, 3], "lammps": [0, 1, 2, 5, 4, 3]}
+USUAL_ORDERS = {"voigt": [0, 1, 2, 3, 4, 5], "vasp": [0, 1, 2, 4, 5, 3], "lammps": [0, 1, 2, 5, 4, 3]}
+# No code writes the other three, but a conversion from the wrong order leaves them. They are named by their shear.
+ORDERS = USUAL_ORDERS | {"xz-yz-xy": [0, 1, 2, 4, 3, 5], "yz-xy-xz": [0, 1, 2, 3, 5, 4], "xz-xy-yz": [0, 1, 2, 5, 3, 4]}
 
 # The first choice of each is ASE's own. A frame may state any of them in its `info`, under the same name.
 CHOICES: dict[str, list[str]] = {
@@ -54,7 +56,7 @@ def _spelling(text: str) -> str:
     text = re.sub(r"[\s^*()]", "", text.casefold()).replace("³", "3")
     for pattern, short in (("[aå]ngstr[oö]e?ms?|ang|å", "a"), ("hartrees?|^eh", "ha"), ("rydbergs?", "ry")):
         text = re.sub(pattern, short, text)
-    return {"kb": "kbar", "kilobar": "kbar"}.get(text, text)
+    return {"kb": "kbar", "kilobar": "kbar"}.get(text, re.sub(r"^a\.?u\.?", "ha", text))
 
 
 _SPELLINGS = {name: {_spelling(choice): choice for choice in choices} for name, choices in CHOICES.items()}
@@ -75,7 +77,8 @@ class Labels:
 
     A key names an entry of `info` or `arrays`, or a calculator's result; "none" ignores that label.
     `stress_sign` is "ase" where a compressed cell is negative, and "vasp" where it is positive, as a virial is.
-    `stress_order` is "voigt" (xx yy zz yz xz xy), "vasp" (xx yy zz xy yz zx) or "lammps" (xx yy zz xy xz yz).
+    `stress_order` is "voigt" (xx yy zz yz xz xy), "vasp" (xx yy zz xy yz zx) or "lammps" (xx yy zz xy xz yz), or
+    spells out another order of the last three, as in "xz-yz-xy".
     """
 
     energy_key: str | None = None
@@ -110,6 +113,13 @@ def stated(name: str, labels: Labels, info: Mapping[str, Any]) -> str | None:
     if value is None or (choice := _choice(name, value)) is not None:
         return None if value is None else choice
     raise InputError(f"states {name}={str(value)[:40]!r}; pass {flag(name)} with one of {', '.join(CHOICES[name])}")
+
+
+def respell(info: dict[str, Any]) -> None:
+    """Give statements such as `force-unit` and `Energy_Units` the names of the fields of `Labels`, in place."""
+    for key in list(info):
+        if isinstance(key, str) and (found := re.fullmatch(r"(energy|force|stress)s?[-_ ]?units?", key.casefold())):
+            info[found[1].replace("force", "forces") + "_unit"] = info.pop(key)
 
 
 def is_foreign(info: Mapping[str, Any]) -> bool:

@@ -31,7 +31,7 @@ _LONGEST_FIRST = sorted(
     key=lambda entry: -len(entry[0]),
 )
 _PREFERRED = ("ref", "reference", "dft", "")
-# Any other family, such as that of `formation_energy`, `MACE_forces` or `initial_magmoms`, is taken only when asked for.
+# Any other family, such as that of `formation_energy`, `MACE_forces` or `initial_magmoms`, has to be asked for.
 _METHODS = re.compile(
     r"qm|true|target|vasp|qe|espresso|castep|aims|cp2k|gpaw|orca|abinit|siesta|gaussian|psi4"
     r"|lda|pbe|pbe0|pbesol|revpbe|rpbe|scan|r2scan|hse|hse06|b3lyp|wb97x|wb97m|mp2|ccsd|ccsdt"
@@ -123,7 +123,11 @@ def _families(frames: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, list[s
     for frame in frames:
         for key, value in frame.items():
             # A single number under `magmom` is the moment of the whole cell, and one under `force` a largest force.
-            if key not in meanings and (found := meaning(key)) and (found.quantity == "energy" or not _is_scalar(value)):
+            if (
+                key not in meanings
+                and (found := meaning(key))
+                and (found.quantity == "energy" or not _is_scalar(value))
+            ):
                 meanings[key] = found
     families: dict[str, dict[str, list[str]]] = {}
     for key, found in sorted(meanings.items(), key=lambda pair: (QUANTITIES.index(pair[1].quantity), pair[1].rank)):

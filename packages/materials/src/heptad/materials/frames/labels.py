@@ -32,17 +32,17 @@ class StressConvention:
     order: str = "voigt"
     energy_unit: str = "eV"
 
-    def _factor(self, volume: float) -> float:
+    def _factor(self, volume: Any) -> Any:
         size = ENERGY_UNITS[self.energy_unit] / volume if self.unit == VIRIAL else conventions.STRESS_UNITS[self.unit]
         return conventions.SIGNS[self.sign] * size
 
-    def read(self, numbers: Array, volume: float) -> Array:
-        """Return the stress in eV/Å³, with ASE's sign and in Voigt's order."""
-        return numbers[conventions.ORDERS[self.order]] * self._factor(volume)
+    def read(self, numbers: Array, volume: float | Array) -> Array:
+        """Return the stress [..., 6] in eV/Å³, with ASE's sign and in Voigt's order."""
+        return np.asarray(numbers[..., conventions.ORDERS[self.order]] * self._factor(volume))
 
-    def written(self, stress: Array, volume: float) -> Array:
+    def written(self, stress: Array, volume: float | Array) -> Array:
         """Return the numbers that `read` turns into this stress."""
-        return stress[np.argsort(conventions.ORDERS[self.order])] / self._factor(volume)
+        return np.asarray(stress[..., np.argsort(conventions.ORDERS[self.order])] / self._factor(volume))
 
 
 @dataclass

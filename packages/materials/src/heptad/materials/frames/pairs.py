@@ -19,7 +19,8 @@ Array = NDArray[np.float64]
 CUTOFF = 5.0
 # In units of the usual x of nearest neighbours. The force is zero from the last one on.
 KNOTS = np.array([0.5, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2, 1.35, 1.5, 1.7])
-RIDGE = 0.03
+RIDGE = 0.1
+# Forces below this, in eV/Å, say little.
 FLOOR = 0.1
 _ROW, _COLUMN = [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]
 

@@ -13,7 +13,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from heptad.shared.errors import InputError
 from heptad.shared.files import PathLike, read_bytes, read_text
 
-from .conventions import QUANTITIES, Labels, is_foreign
+from .conventions import QUANTITIES, Labels, is_foreign, respell
 from .foreign import is_binary, read_with_ase
 from .formats import HEAD, checked_format, detect_format, input_files, named_format
 from .labels import AUTOMATIC, with_labels
@@ -94,6 +94,7 @@ def _read_file(path: Path, selection: slice, format: str | None, *, optional: bo
     except Exception as error:  # ASE's readers fail in every way on a file that is not what they expect
         cause = f"cannot be read as {format} ({type(error).__name__}: {str(error)[:150]})"
         advice = f". --index :{len(makers)} reads the frames before this" if makers else ""
+        advice += ". The run's vasprun.xml may serve instead" * (format == "vasp-out")
         raise InputError(f"{path}: {error if isinstance(error, InputError) else cause}{advice}") from None
     if not makers and not (optional and format == "json"):
         raise InputError(f"{path}: holds no structures" + f" that can be read as {format}" * (format != "json"))
@@ -130,6 +131,7 @@ def _made(atoms: Atoms) -> Maker:
 def _settled(atoms: Atoms) -> Atoms:
     """Leave a calculator that can start no program and holds only results in ASE's units."""
     atoms.info.pop("occupancy", None)
+    respell(atoms.info)
     results = getattr(atoms.calc, "results", {})
     results = {key: value for key, value in results.items() if key in all_properties and value is not None}
     if is_foreign(atoms.info):

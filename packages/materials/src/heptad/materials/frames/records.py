@@ -36,7 +36,7 @@ class _Structure:
 
 
 def split_json(text: str) -> Iterator[Maker]:
-    """Yield a function for each structure of a JSON document, or of several that follow each other, as in JSON lines."""
+    """Yield a function for each structure of a JSON document, or of several in a row, as in JSON lines."""
     decoder = json.JSONDecoder(object_hook=_compact)
     position = len(text) - len(text.lstrip())
     try:
@@ -53,9 +53,10 @@ def split_json(text: str) -> Iterator[Maker]:
 
 
 def _compact(entries: dict[str, Any]) -> Any:
-    if isinstance(sites := entries.get("sites"), list) and "structure" not in entries:
-        if "lattice" in entries or (sites and isinstance(sites[0], dict) and "species" in sites[0]):
-            return _Structure(entries)
+    sites = entries.get("sites")
+    first = sites[0] if isinstance(sites, list) and sites and isinstance(sites[0], dict) else {}
+    if isinstance(sites, list) and "structure" not in entries and ("lattice" in entries or "species" in first):
+        return _Structure(entries)
     if entries.get("@module") == "numpy" and "data" in entries:
         return entries["data"]
     if entries.get("@class") == "Magmom" and "moment" in entries:
@@ -169,4 +170,6 @@ def _species(entry: Any) -> list[dict[str, Any]]:
     if isinstance(entry, int):
         return [{"element": Atoms(numbers=[entry]).symbols[0]}]
     shares = entry if isinstance(entry, dict) else {entry: 1}
-    return [{"element": re.sub(r"[^A-Za-z].*", "", key), "occu": share} for key, share in shares.items() if key[0] != "@"]
+    return [
+        {"element": re.sub(r"[^A-Za-z].*", "", key), "occu": share} for key, share in shares.items() if key[0] != "@"
+    ]

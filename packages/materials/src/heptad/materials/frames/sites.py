@@ -77,7 +77,7 @@ def _from_sites(structure: Mapping[str, Any]) -> Atoms:
 def _symbol(number: int, species: Sequence[Mapping[str, Any]]) -> str:
     shares: dict[str, float] = {}
     for entry in species:
-        symbol = str(entry["element"]).capitalize()
+        symbol = str(entry["element"]).strip().capitalize()
         shares[symbol] = shares.get(symbol, 0.0) + float(entry.get("occu", 1))
     if problem := disorder(number, shares):
         raise InputError(problem)

@@ -14,8 +14,8 @@ from heptad.shared.errors import InputError
 # The keys of `atoms.info` under which the readers leave a structure's file and its number there, from 0.
 FILE, FRAME = "heptad_file", "heptad_frame"
 _NAMES = ("name", "id", "material_id", "mp_id", "matpes_id", "entry_id", "mat_id", "task_id")
-# No periodic cell is thinner than this, in Å.
-_THINNEST = 0.05
+# No periodic cell has a smaller volume, area or length than this, in powers of Å.
+_SMALLEST = 0.05
 
 
 def name_of(atoms: Atoms) -> str | None:
@@ -50,10 +50,9 @@ def _problem(atoms: Atoms) -> str | None:
         return f"the position of atom {finite.argmin()} is not finite"
     if not np.isfinite(atoms.cell.array).all():
         return "the cell is not finite"
-    if atoms.pbc.any() and np.linalg.svd(vectors := atoms.cell.array[atoms.pbc], compute_uv=False).min() < _THINNEST:
-        # A very skewed cell has a small singular value too, but keeps its volume.
-        if np.linalg.det(vectors @ vectors.T) < _THINNEST**2:
-            return 'is periodic, but its cell is missing or flat; give its cell, or pbc="F F F" for a molecule'
+    vectors = atoms.cell.array[atoms.pbc]
+    if np.linalg.det(vectors @ vectors.T) < _SMALLEST**2:
+        return 'is periodic, but its cell is missing or flat; give its cell, or pbc="F F F" for a molecule'
     occupancy = atoms.info.get("occupancy")
     for site, shares in occupancy.items() if isinstance(occupancy, dict) else ():
         if isinstance(shares, dict) and (problem := disorder(site, shares)):
@@ -75,7 +74,9 @@ def current_results(atoms: Atoms) -> dict[str, Any]:
     then = getattr(atoms.calc, "atoms", None)
     if then is None or not np.array_equal(then.numbers, atoms.numbers) or not np.array_equal(then.pbc, atoms.pbc):
         return {}
-    moved = max(np.abs(then.positions - atoms.positions).max(initial=0), np.abs(then.cell.array - atoms.cell.array).max())
+    moved = max(
+        np.abs(then.positions - atoms.positions).max(initial=0), np.abs(then.cell.array - atoms.cell.array).max()
+    )
     results = getattr(atoms.calc, "results", {}) if moved < 1e-10 else {}
     return {key: value for key, value in results.items() if key in all_properties and value is not None}
 

@@ -63,7 +63,9 @@ def _missing(frames: Sequence[Atoms]) -> Iterator[str]:
             if reason:
                 yield f"The label {quantity} was left out in {count:,} of {len(frames):,} frames, where {reason}."
         expected = [n for n, atoms in enumerate(frames) if quantity != "stress" or atoms.pbc.any()]
-        lacking = [n for n in expected if quantity not in {**frames[n].calc.results, **frames[n].calc.provenance.dropped}]
+        lacking = [
+            n for n in expected if quantity not in {**frames[n].calc.results, **frames[n].calc.provenance.dropped}
+        ]
         if lacking and len(lacking) < len(expected):
             first = place_of(frames[lacking[0]], lacking[0])
             kind = "periodic frames" if len(expected) < len(frames) else "frames"

@@ -24,7 +24,7 @@ from heptad.shared.files import PathLike, atomic_write, check_outputs
 
 from .conventions import is_foreign
 from .formats import ase_format, named_format, suffix_of
-from .labels import without_labels
+from .labels import Labelled, without_labels
 from .sites import as_atoms, numeric
 from .structures import FILE, FRAME, current_results
 from .xyz import SELECTIVE
@@ -54,7 +54,9 @@ def _format(path: PathLike, count: int) -> str:
     check_outputs([path])
     format = named_format(path) or ase_format(path)
     if format is None or not ioformats[format].can_write or suffix_of(path) in ("jsonl", "ndjson", "aselmdb"):
-        raise InputError(f"{path}: is no format in which structures are written; end it in .extxyz, .traj, .cif or .vasp")
+        raise InputError(
+            f"{path}: is no format in which structures are written; end it in .extxyz, .traj, .cif or .vasp"
+        )
     if count > 1 and ioformats[format].single:
         raise InputError(f"{path}: the format {format} holds one structure, not {count}; end the name in .extxyz")
     return format
@@ -63,8 +65,9 @@ def _format(path: PathLike, count: int) -> str:
 def _prepared(atoms: Atoms) -> Atoms:
     """Return a copy with only current results. ASE would write those of an earlier geometry too."""
     results = current_results(atoms)
-    # A stated unit would be taken for that of the new results, and the old labels mean nothing without it.
-    copy = without_labels(atoms) if results and is_foreign(atoms.info) else atoms.copy()
+    # A stated unit would be taken for that of the results, and labels that were passed over might be read first.
+    alone = results and (is_foreign(atoms.info) or isinstance(atoms.calc, Labelled))
+    copy = without_labels(atoms) if alone else atoms.copy()
     replaced = {*results, *({*all_properties} - {"charges"} if "energy" in results else ())}
     for key in (FILE, FRAME, *replaced):
         copy.info.pop(key, None)

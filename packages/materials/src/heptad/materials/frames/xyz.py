@@ -107,7 +107,7 @@ def _comment(line: str) -> dict[str, Any]:
     if "=" not in line:
         return {"comment": _value(line) if re.fullmatch(r"[-+.\deEdD]+", line) else line} if line else {}
     info = {}
-    for key, value, empty in _PAIR.findall(line.replace("“", '"').replace("”", '"')):
+    for key, value, empty in _PAIR.findall(line if '"' in line else re.sub("[“”]", '"', line)):
         if value.startswith('"') and not value[1:].endswith('"'):
             raise ValueError(f"the quote after {key}= is never closed")
         key = {"lattice": "Lattice", "properties": "Properties", "pbc": "pbc"}.get(key.casefold(), key.strip('"'))
