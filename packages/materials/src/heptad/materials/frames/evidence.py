@@ -59,7 +59,7 @@ class Forces:
 
     def labelled(self, stress: Array) -> Array:
         """Return what is to be compared with `expected`."""
-        return self._centring @ deviator(stress[self.sample])
+        return np.asarray(self._centring @ deviator(stress[self.sample]))
 
     def _cosines(self, stress: Array, part: slice = slice(None)) -> Array:
         return np.asarray((_directions(self.labelled(stress)[:, part]) * _directions(self.expected[:, part])).sum(1))

@@ -28,7 +28,8 @@ def plot_frames(frames: Iterable[Any]) -> Figure:
     for axes, ((across, up), values) in zip(panels, histograms.items(), strict=True):
         axes.set(xlabel=across, ylabel=up)
         if len(values):
-            axes.hist(np.round(values, 6), bins=40, log=True)
+            axes.hist(np.round(values, 6), bins=40, log=up == "Atoms")
+            axes.ticklabel_format(axis="x", useOffset=False)
             axes.locator_params(axis="x", nbins=6)
         else:
             _say(axes, "No labels")

@@ -115,7 +115,7 @@ def _columns(table: Mapping[str, Any], structures: Any, names: Mapping[str, str]
             for key, column in columns.items()
             if isinstance(column, type(structures)) and (keyed or len(column) == len(structures))
         }
-        yield from _walk(record, {**names, **texts, **({"name": row} if keyed and not row.isdigit() else {})})
+        yield from _walk(record, {**names, **texts, **({"name": str(row)} if not str(row).isdigit() else {})})
 
 
 def _refuse(problem: str) -> Atoms:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ...frames import Labels
 
 Frames = Annotated[
-    list[Path], typer.Argument(metavar="FRAMES...", help="Files or folders: anything that ASE reads, or pymatgen JSON.")
+    list[Path], typer.Argument(metavar="FRAMES", help="Files or folders: anything that ASE reads, or pymatgen JSON.")
 ]
 
 _PANEL = "Reading frames"
