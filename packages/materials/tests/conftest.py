@@ -23,3 +23,19 @@ def run(capsys):
         return call.stderr if status else json.loads(out) if "--json" in arguments else out
 
     return call
+
+
+@pytest.fixture(scope="session")
+def untrained():
+    """Make a model of C, O and Si with random weights, large enough for every layer to matter."""
+
+    def make(design):
+        from heptad.materials.matris.preparing import fresh_model
+
+        model, generator = fresh_model(design, 0), torch.Generator().manual_seed(0)
+        for name, p in model.network.named_parameters():
+            p.data += 0.15 * torch.randn(p.shape, generator=generator) * ("frequencies" not in name)
+        model.elements, model.labels = ("C", "O", "Si"), ("energy", "forces", "stress", "magmoms")
+        return model
+
+    return make

@@ -57,7 +57,7 @@ class Architecture:
 
 
 PRESETS = {
-    "small": Architecture(2, 32, 5.0, 3.5),
+    "small": Architecture(2, 32, 5.0, 3.5, head=(64, 64)),
     "medium": Architecture(3, 64, 5.0, 3.5),
     "paper-s": Architecture(4, 128, 6.0, 4.0),
     "paper-m": Architecture(6, 128, 6.0, 4.0),

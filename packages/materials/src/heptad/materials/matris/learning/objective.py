@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from ase.units import GPa
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import smooth_l1_loss
 
 from ..graphs import Graph
 from ..network.whole import Network, forces_from, per_structure, stress_from
 from ..network.wiring import Wiring
 
 # The largest change of a bond's vector between the two passes of a difference, in Å.
-NUDGE = 4e-3
+NUDGE = 2e-3
 
 
 class Weights(NamedTuple):
@@ -39,7 +40,7 @@ def terms_of(
 ) -> dict[str, Term]:
     """Return a batch's terms. Errors are averaged within a structure first. Energies come less their references."""
     terms, counts = {}, np.asarray(sizes)
-    shapes = {"energy": (1, 1 / counts), "forces": (3, 1 / counts), "stress": (6, 1 / GPa), "magmoms": (1, 1 / counts)}
+    shapes = {"energy": (1, 1), "forces": (3, 1 / counts), "stress": (6, 1 / GPa), "magmoms": (1, 1 / counts)}
     for name, weight in weights._asdict().items():
         known = np.array([name in own for own in labels])
         if weight and known.any():
@@ -54,32 +55,56 @@ def terms_of(
     return terms
 
 
-def loss_of(graph: Graph, terms: Mapping[str, Term], energies: Tensor, slopes: Tensor, moments: Tensor) -> Tensor:
-    """Return the weighted sum of the mean absolute errors, with the length of its error for a force."""
-    loss = energies.sum() * 0
-    for name, term in terms.items():
-        if name == "forces":
-            errors = (forces_from(graph, slopes) - term.labels).norm(dim=1)
-        elif name == "stress":
-            errors = (stress_from(graph, slopes) - term.labels).abs().mean(1)
-        else:
-            errors = ((per_structure(graph, energies) if name == "energy" else moments) - term.labels[:, 0]).abs()
-        loss = loss + errors @ term.factors
-    return loss
+class Loss(nn.Module):
+    """The weighted sum of the mean absolute errors, with the length of its error for a force.
+
+    A small batch has few energies and stresses, and the signs of their errors would mostly follow the jitter of the
+    weights. So those two are rounded off, as in Huber's loss, below twice their running mean error.
+    """
+
+    typical: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("typical", torch.zeros(2))
+
+    def forward(
+        self, graph: Graph, terms: Mapping[str, Term], energies: Tensor, slopes: Tensor, moments: Tensor
+    ) -> Tensor:
+        loss = energies.sum() * 0
+        for name, term in terms.items():
+            if name == "forces":
+                errors = (forces_from(graph, slopes) - term.labels).norm(dim=1)
+            elif name == "magmoms":
+                errors = (moments - term.labels[:, 0]).abs()
+            else:
+                sizes = per_structure(graph, torch.ones_like(energies))[:, None] if name == "energy" else 1
+                found = per_structure(graph, energies)[:, None] if name == "energy" else stress_from(graph, slopes)
+                errors = self._rounded((found - term.labels) / sizes, term.factors > 0, int(name == "stress"))
+            loss = loss + errors @ term.factors
+        return loss
+
+    def _rounded(self, errors: Tensor, known: Tensor, which: int) -> Tensor:
+        typical = float(self.typical[which])
+        if self.training:
+            # One wild label moves the mean by little.
+            now = errors.detach()[known].abs().clamp(max=10 * typical or None, min=0).mean().item()
+            self.typical[which] = typical + 0.02 * (now - typical) if typical else now
+        return smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none", beta=2 * typical).mean(1)
 
 
-def exact_gradient(network: Network, graph: Graph, terms: Mapping[str, Term]) -> float:
-    """Leave the loss's gradient in `.grad` by differentiating twice, which the compiled kernels cannot."""
+def exact_gradient(network: Network, loss_of: Loss, graph: Graph, terms: Mapping[str, Term]) -> float:
+    """Add the loss's gradient to `.grad` by differentiating twice, which the compiled kernels cannot."""
     vectors = graph.vectors.clone().requires_grad_()
     energies, moments = network(Wiring(graph), vectors, "magmoms" in terms)
     (slopes,) = torch.autograd.grad(energies.sum(), vectors, create_graph=True)
     loss = loss_of(graph, terms, energies, slopes, moments)
     torch.autograd.backward(loss)
-    return loss.item()
+    return float(loss.item())
 
 
-def nudged_gradient(network: Network, graph: Graph, terms: Mapping[str, Term], sign: float) -> float:
-    """Leave the loss's gradient in `.grad`, from first derivatives alone.
+def nudged_gradient(network: Network, loss_of: Loss, graph: Graph, terms: Mapping[str, Term], sign: float) -> float:
+    """Add the loss's gradient to `.grad`, from first derivatives alone.
 
     With g = ∂E/∂x for the bonds' vectors x, and v = ∂L/∂g, the part of ∂L/∂θ that passes through g is ∂/∂θ of v·g,
     a derivative of E along v: (∂E/∂θ(x + hv) − ∂E/∂θ(x)) / h. The rest of the loss rides on the second pass. The
@@ -99,5 +124,6 @@ def nudged_gradient(network: Network, graph: Graph, terms: Mapping[str, Term], s
     ridden = energies @ (1 / h + by_energy) + (moments @ by_moment if magnetic else 0)
     after = torch.autograd.grad(ridden, parameters, allow_unused=True)
     for p, late, early in zip(parameters, after, before, strict=True):
-        p.grad = late if early is None else torch.sub(late, early, alpha=1 / h)
-    return loss.item()
+        change = late if early is None else torch.sub(late, early, alpha=1 / h)
+        p.grad = change if p.grad is None else p.grad if change is None else p.grad + change
+    return float(loss.item())

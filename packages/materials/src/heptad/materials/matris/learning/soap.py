@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-MOMENTUM, SQUARES, FACTORS = 0.95, 0.99, 0.99
+MOMENTUM, SQUARES, FACTORS = 0.9, 0.99, 0.99
 REFRESH = 20  # updates between two power iterations
 CLIP = 2.0  # times the running mean of the gradient's norm
 

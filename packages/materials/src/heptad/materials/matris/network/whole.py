@@ -99,3 +99,9 @@ def stress_from(graph: Graph, slopes: Tensor) -> Tensor:
     virial = slopes.new_zeros(len(graph.volumes), 3, 3).index_add(0, graph.owner[graph.ends[:, 0]], outer)
     voigt = (virial + virial.mT).flatten(1)[:, [0, 4, 8, 5, 2, 1]] / 2
     return voigt / graph.volumes.where(graph.volumes > 0, 1)[:, None]
+
+
+def empty_network(design: Architecture) -> Network:
+    """Return a network whose weights are about to be replaced, without touching the caller's random numbers."""
+    with torch.random.fork_rng([]):
+        return Network(design).float()

@@ -1,0 +1,179 @@
+"""Training and fine-tuning."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from ase import Atoms
+
+from heptad.shared import training as loop
+from heptad.shared.errors import InputError
+from heptad.shared.files import PathLike
+from heptad.shared.folders import CONFIG, check_folder
+
+from .. import frames as reading
+from .learning.denoising import Denoiser
+from .learning.objective import Loss
+from .locations import CHECKPOINT, KIND, locate
+from .model import Model, graph_of, is_trained
+from .predicting import UNITS, Progress
+from .preparing import fitted_to, fresh_model, split
+from .recipes import SIZES, Recipe, choose_design, choose_recipe
+from .sources import Source, frames_from
+from .steps import Learner
+from .storage import load_model, save_model
+
+MOST_HISTORY = 200
+
+
+def train(
+    frames: Source,
+    *,
+    out: PathLike | None = None,
+    minutes: float | None = None,
+    epochs: int | None = None,
+    updates: int | None = None,
+    validation: Source | None = None,
+    start: Model | PathLike | None = None,
+    resume: bool = False,
+    preset: str | None = None,
+    smooth: bool | None = None,
+    labels: reading.Labels | None = None,
+    check_stress: bool = True,
+    device: str = "auto",
+    on_note: Callable[[str], None] | None = None,
+    on_progress: Progress | None = None,
+    **settings: Any,
+) -> Model:
+    """Fit a potential to labelled Atoms, or to files of them, and return it with its best weights on validation.
+
+    The budget is 5 minutes unless one is given. `start` is a model to fine-tune. With `out`, the model and a checkpoint
+    are saved as training goes, and `resume` continues from them. `settings` are the command's other options: blocks,
+    width, cutoff, angle_cutoff, optimizer, learning_rate, batch_size, weight_decay, energy_weight, forces_weight,
+    stress_weight, magmoms_weight, denoise and seed.
+    """
+    if unknown := settings.keys() - {*SIZES, *Recipe.__dataclass_fields__}:
+        raise TypeError(f"train() got an unexpected keyword argument {unknown.pop()!r}")
+    given = {name: value for name, value in settings.items() if value is not None}
+    sizes = {name: given.pop(name) for name in SIZES if name in given}
+    folder = None if out is None else Path(out)
+    base, continued = _base(folder, start, resume)
+    if base and continued:
+        given = base.training["recipe"] | given
+    design = choose_design(preset, sizes, smooth, base.network.design if base else None)
+    notes: list[str] = []
+
+    def tell(*sentences: str) -> None:
+        notes.extend(sentences)
+        if on_note and loop.is_main():
+            for sentence in sentences:
+                on_note(sentence)
+
+    found = frames_from(frames, labels or reading.Labels())
+    others = None if validation is None else frames_from(validation, labels or reading.Labels())
+    tell(*reading.survey(found).notes)
+    tuning = base is not None and is_trained(base)
+    recipe = choose_recipe(given, (preset or "").lower(), design, sum(map(len, found)) / len(found), tuning)
+    wanted = [name for name in UNITS if getattr(recipe, f"{name}_weight") and recipe.denoise < 1]
+    if check_stress and "stress" in wanted and (remark := reading.check_stress(found + (others or []))):
+        tell(remark)
+    everything, labelled, held_out = _parts(found, others, wanted, recipe)
+    learnt = [name for name in wanted if any(name in atoms.calc.results for atoms in labelled)]
+
+    model = base or fresh_model(design, recipe.seed)
+    if design != model.network.design:
+        weights, model.network = model.network.state_dict(), fresh_model(design, 0).network
+        model.network.load_state_dict(weights)
+    model.network.to(loop.choose_device(device), torch.float32).requires_grad_(False)
+    if not continued:
+        model, remarks = fitted_to(model, labelled, learnt)
+        tell(*remarks)
+    for number, atoms in enumerate(held_out):
+        graph_of(model, atoms, number)
+    model.network.requires_grad_(True)
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(recipe.seed)
+        denoiser = Denoiser(design.width).to(model.network.scale)
+    # Denoising takes unlabelled frames too, but makes no element usable.
+    usable = [atoms for atoms in everything if {*atoms.symbols} <= {*model.elements}] if recipe.denoise else labelled
+    learner = Learner(model, Loss(), denoiser, recipe, usable, labelled, held_out)
+    origin = model.training.get("start") if continued else "a model" if isinstance(start, Model) else start
+    record = {"recipe": asdict(recipe), "frames": len(labelled), "validation_frames": len(held_out), "notes": notes}
+    model.training = record | {"start": origin and Path(origin).name}
+    outcome = loop.train(
+        model.network,
+        learner.step,
+        optimizer=learner.optimizer("magmoms" in learnt),
+        samples=len(labelled),
+        batch_size=min(recipe.batch_size, len(labelled)),
+        validate=learner.validate,
+        extra={"denoiser": denoiser, "loss": learner.loss},
+        minutes=5 if minutes is None and epochs is None and updates is None else minutes,
+        epochs=epochs,
+        updates=updates,
+        schedule=recipe.schedule,
+        clip=None if recipe.optimizer == "soap" else 10.0,
+        seed=recipe.seed,
+        device=device,
+        checkpoint=folder and folder / CHECKPOINT,
+        resume=resume,
+        identity={**asdict(design), **asdict(recipe), "frames": _digest(labelled), "validation": _digest(held_out)},
+        keep=(lambda: save_model(model, folder)) if folder else None,
+        on_progress=on_progress,
+    )
+    history = outcome.history[::-1][:: -(-len(outcome.history) // MOST_HISTORY)][::-1]
+    model.training |= {key: getattr(outcome, key) for key in ("updates", "epochs", "seconds", "stopped", "best_update")}
+    model.training |= {"validation": {k: v for k, v in outcome.best.items() if k != "score"}, "history": history}
+    model.network.cpu()
+    if folder and outcome.main:
+        save_model(model, folder)
+    return model
+
+
+def _base(folder: Path | None, start: Model | PathLike | None, resume: bool) -> tuple[Model | None, bool]:
+    """Return the model to go on from, if any, and whether it is this run's own."""
+    if folder:
+        check_folder(folder, KIND)
+    if resume and (folder is None or not (folder / CHECKPOINT).is_file()):
+        raise InputError(f"{folder or '--out'}: there is no checkpoint to resume; to go on from a model, pass --from")
+    if resume and folder and (folder / CONFIG).is_file() and "recipe" in (own := load_model(folder)).training:
+        return own, True
+    if isinstance(start, Model):
+        return replace(start, network=deepcopy(start.network)), False
+    if start is not None and folder and locate(start).resolve() == folder.resolve():
+        raise InputError(f"{folder}: is the model to start from; give another --out, or pass --resume")
+    return (None if start is None else load_model(start)), False
+
+
+def _parts(
+    frames: Sequence[Atoms], others: Sequence[Atoms] | None, wanted: Sequence[str], recipe: Recipe
+) -> tuple[list[Atoms], list[Atoms], list[Atoms]]:
+    """Return the frames that are not held out, those of them to fit, and those held out."""
+
+    def useful(candidates: Sequence[Atoms]) -> list[Atoms]:
+        return [atoms for atoms in candidates if recipe.denoise == 1 or atoms.calc.results.keys() & wanted]
+
+    if not useful(frames):
+        raise InputError(
+            "no frame has an energy, forces, a stress or moments to learn from; name their keys, as with --energy-key. "
+            "--denoise 1 pre-trains without labels"
+        )
+    fitted, held_out = split(useful(frames)) if others is None else (useful(frames), useful(others))
+    if not held_out:
+        raise InputError("no validation frame has a label")
+    aside = {id(atoms) for atoms in held_out} - {id(atoms) for atoms in fitted}
+    return [atoms for atoms in frames if id(atoms) not in aside], fitted, held_out
+
+
+def _digest(frames: Sequence[Atoms]) -> str:
+    digest = hashlib.sha256()
+    for atoms in frames:
+        results = atoms.calc.results
+        for values in (atoms.numbers, atoms.positions, atoms.cell.array, *(results[key] for key in sorted(results))):
+            digest.update(np.asarray(values, np.float64).tobytes())
+    return digest.hexdigest()[:16]
