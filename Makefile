@@ -21,6 +21,7 @@ DEMO_graphical := mrf
 DEMO_sciml := pde
 DEMO_snn := snn
 DEMO_neuro-eeg := eeg
+DEMO_materials := matris
 
 .PHONY: help install demo test lint build bench tox
 

@@ -114,6 +114,18 @@ def test_neuro_eeg_alone_from_its_wheel(source, tmp_path):
     assert (tmp_path / "tokens.npz").read_bytes().startswith(b"PK")
 
 
+def test_materials_alone_from_its_wheel(source, tmp_path):
+    for folder in ("shared", "packages/materials"):
+        run(*UV, "build", "--out-dir", tmp_path / "dist", folder, cwd=source)
+    heptad = install(tmp_path, *(tmp_path / "dist").glob("*.whl"))
+    assert "heptad-neuro-eeg" in run(heptad, "eeg", "demo", cwd=tmp_path, status=2)
+    (tmp_path / "POSCAR").write_text("Si\n5.3\n0 .5 .5\n.5 0 .5\n.5 .5 0\nSi\n2\nDirect\n0 0 0\n.25 .25 .27\n")
+    run(heptad, "matris", "relax", "si", "POSCAR", "--out", "relaxed.extxyz", "--plot", "relax.png", cwd=tmp_path)
+    result = json.loads(run(heptad, "matris", "predict", "universal", "relaxed.extxyz", "--json", cwd=tmp_path))
+    assert result["structures"][0]["energy"] / 2 == pytest.approx(-5.42, abs=0.4)
+    assert (tmp_path / "relax.png").read_bytes().startswith(b"\x89PNG")
+
+
 @pytest.mark.skipif(shutil.which("git") is None, reason="needs git")
 def test_from_a_git_url(source, tmp_path):
     for arguments in (["init"], ["add", "."], ["commit", "--message", "A release"]):

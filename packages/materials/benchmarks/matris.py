@@ -29,7 +29,11 @@ MODELS = Path("build/bench/matris")
 # Test errors of the fitted potentials of Zuo and colleagues (2020), run in LAMMPS, in eV/atom and eV/Å.
 QUADRATIC_SNAP = {"Si": (0.0038, 0.1157), "Li": (0.0007, 0.0328), "Mo": (0.0028, 0.1838)}
 # Chosen on validation frames.
-SETTINGS = {"Si": {}, "Li": {}, "Mo": {}}
+SETTINGS = {
+    "Si": {},
+    "Li": {"angle_cutoff": 3.3, "energy_weight": 20},
+    "Mo": {"angle_cutoff": 3.2, "energy_weight": 20},
+}
 UNIVERSAL = {"width": 48, "cutoff": 5.5, "angle_cutoff": 3.2, "energy_weight": 10, "weight_decay": 0.03}
 MACE = {}
 SHORT_MINUTES, ABLATION_UPDATES = 5, 1200

@@ -7,9 +7,9 @@ from heptad.shared.exports import lazy_exports
 if TYPE_CHECKING:
     from .matris.calculator import MatRISCalculator
 
-__all__ = ['MatRISCalculator']
+__all__ = ["MatRISCalculator"]
 
-__getattr__ = lazy_exports(__name__, {'matris.calculator': ['MatRISCalculator']})
+__getattr__ = lazy_exports(__name__, {"matris.calculator": ["MatRISCalculator"]})
 
 
 def __dir__() -> list[str]:

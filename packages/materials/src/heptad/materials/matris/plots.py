@@ -7,7 +7,10 @@ import numpy as np
 from ase import Atoms
 from matplotlib.figure import Figure
 
+from ..properties.property_plots import draw_bands
+
 if TYPE_CHECKING:
+    from ..properties import Phonons, Simulation
     from .model import Model
     from .predicting import Evaluation
 
@@ -69,4 +72,19 @@ def plot_predictions(structures: Sequence[Atoms]) -> Figure:
     left.locator_params(axis="x", integer=True, min_n_ticks=1)
     right.hist(np.concatenate([np.linalg.norm(atoms.calc.results["forces"], axis=1) for atoms in structures]), bins=40)
     right.set(xlabel="force on an atom, eV/Å", ylabel="atoms")
+    return figure
+
+
+def plot_demo(evaluation: "Evaluation", phonons: "Phonons", run: "Simulation") -> Figure:
+    """Draw a newly trained model's forces, and the shipped silicon model's phonons and conservation of energy."""
+    figure, (left, middle, right) = _panels(3)
+    draw_parity(left, evaluation, "forces")
+    left.set_title(f"Just trained on synthetic Cu–Au\n{left.get_title()} on new frames")
+    draw_bands(middle, phonons)
+    middle.set_title("Shipped model: phonons of silicon")
+    for name in ("potential", "total"):
+        energy = run.log[f"{name}_eV"]
+        right.plot(run.log["time_ps"], 1000 * (energy - energy[0]) / len(run.atoms), label=name)
+    right.set(xlabel="time, ps", ylabel="change of energy, meV/atom", title="Shipped model: silicon in NVE")
+    right.legend()
     return figure

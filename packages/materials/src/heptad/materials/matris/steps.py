@@ -57,6 +57,13 @@ class Learner:
         groups = [{"params": matrices}, {"params": others, "weight_decay": 0.0}]
         return torch.optim.AdamW(groups, recipe.learning_rate, weight_decay=recipe.weight_decay, foreach=True)
 
+    def warm_up(self) -> None:
+        """Compile and import what an update needs, before the clock of the budget starts."""
+        network, graph = self.model.network, graph_of(self.model, min(self.labelled, key=len))
+        if network.fused:
+            nudged_gradient(network, self.loss, self._joined([graph] * min(self.recipe.batch_size, 2)), {}, 1)
+            network.zero_grad()
+
     def step(self, batch: Batch) -> float:
         """Leave the gradient of the batch's mean loss. A large batch goes through in parts."""
         generator, network = np.random.default_rng(batch.seed), self.model.network

@@ -102,6 +102,7 @@ def train(
     # Denoising takes unlabelled frames too, but makes no element usable.
     usable = [atoms for atoms in everything if {*atoms.symbols} <= {*model.elements}] if recipe.denoise else labelled
     learner = Learner(model, Loss(), denoiser, recipe, usable, labelled, held_out)
+    learner.warm_up()
     origin = model.training.get("start") if continued else "a model" if isinstance(start, Model) else start
     record = {"recipe": asdict(recipe), "frames": len(labelled), "validation_frames": len(held_out), "notes": notes}
     model.training = record | {"start": origin and Path(origin).name}

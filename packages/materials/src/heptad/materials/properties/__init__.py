@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from .motion_plots import plot_dynamics, plot_relaxation
     from .phonons import Phonons, compute_phonons
     from .property_plots import plot_discovery, plot_elasticity, plot_phonons
+    from .references import References
     from .relaxation import Relaxation, relax
     from .screening import Screening, screen
+    from .truth import Truth, read_truth
 
 __all__ = [
     "Candidate",
@@ -22,9 +24,11 @@ __all__ = [
     "Discovery",
     "Elasticity",
     "Phonons",
+    "References",
     "Relaxation",
     "Screening",
     "Simulation",
+    "Truth",
     "compute_elasticity",
     "compute_phonons",
     "discover",
@@ -35,6 +39,7 @@ __all__ = [
     "plot_phonons",
     "plot_relaxation",
     "read_references",
+    "read_truth",
     "relax",
     "screen",
     "simulate",
@@ -52,8 +57,10 @@ __getattr__ = lazy_exports(
         "motion_plots": ["plot_dynamics", "plot_relaxation"],
         "phonons": ["Phonons", "compute_phonons"],
         "property_plots": ["plot_discovery", "plot_elasticity", "plot_phonons"],
+        "references": ["References"],
         "relaxation": ["Relaxation", "relax"],
         "screening": ["Screening", "screen"],
+        "truth": ["Truth", "read_truth"],
     },
 )
 

@@ -28,7 +28,7 @@ def plot_phonons(results: "Phonons | Sequence[Phonons]") -> Figure:
     for place, result in enumerate(shown):
         bands = figure.add_subplot(grid[2 * place])
         states = figure.add_subplot(grid[2 * place + 1], sharey=bands)
-        _bands(bands, result)
+        draw_bands(bands, result)
         states.fill_betweenx(result.dos_frequencies, result.dos, color="C0", alpha=0.5, linewidth=0)
         states.set(xlabel="states/THz", xlim=(0, None))
         states.tick_params(labelleft=False)
@@ -37,7 +37,8 @@ def plot_phonons(results: "Phonons | Sequence[Phonons]") -> Figure:
     return figure
 
 
-def _bands(axes: Any, result: "Phonons") -> None:
+def draw_bands(axes: Any, result: "Phonons") -> None:
+    """Draw one band structure."""
     places, names = [0.0], [[result.bands[0].start]]
     for leg in result.bands:
         axes.plot(leg.distances, leg.frequencies, color="C0", linewidth=1)

@@ -2,6 +2,7 @@
 
 from heptad.shared.command import command_group
 
+from .demo import demo
 from .discovering import discover
 from .dynamics import md
 from .elastic import elastic
@@ -22,3 +23,4 @@ app.command()(md)
 app.command()(phonons)
 app.command()(elastic)
 app.command()(discover)
+app.command()(demo)
