@@ -36,7 +36,7 @@ SETTINGS = {
 }
 UNIVERSAL = {"width": 48, "cutoff": 5.5, "angle_cutoff": 3.2, "energy_weight": 10, "weight_decay": 0.03}
 MACE = {}
-SHORT_MINUTES, ABLATION_UPDATES = 5, 1200
+SHORT_MINUTES, ABLATION_UPDATES = 5, 800
 
 
 def fit(training, validation, tests, **options):

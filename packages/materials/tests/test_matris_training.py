@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import signal
 import socket
 import subprocess
 import sys
@@ -38,7 +39,7 @@ def frames():
 @pytest.fixture(scope="module")
 def folder(frames, tmp_path_factory):
     folder = tmp_path_factory.mktemp("matris") / "alloy"
-    train(frames[:40], out=folder, updates=200, learning_rate=5e-3, **TINY)
+    train(frames[:40], out=folder, updates=300, learning_rate=5e-3, energy_weight=10, **TINY)
     return folder
 
 
@@ -79,7 +80,7 @@ def test_references_are_not_moved_by_one_crushed_cell():
 @pytest.mark.parametrize("denoise", [0, 0.5])
 def test_an_interrupted_run_resumes_to_the_same_weights(frames, tmp_path, denoise):
     def stop(fraction, remark):
-        os.kill(os.getpid(), 2)
+        os.kill(os.getpid(), signal.SIGTERM)
 
     whole = train(frames[:12], updates=24, denoise=denoise, seed=3, **TINY)
     first = train(frames[:12], out=tmp_path, updates=24, denoise=denoise, seed=3, on_progress=stop, **TINY)
@@ -108,7 +109,7 @@ def test_it_trains_on_the_labels_that_exist_and_says_what_is_missing(frames):
         return [{"energy": labels["energy"]}, {"forces": labels["forces"]} | moments, {}][number % 3]
 
     notes = []
-    trained = train(relabelled(frames, patchy), updates=80, magmoms_weight=5, on_note=notes.append, **TINY)
+    trained = train(relabelled(frames, patchy), updates=120, learning_rate=5e-3, magmoms_weight=5, on_note=notes.append, **TINY)
     assert trained.labels == ("energy", "forces", "magmoms")
     assert any("33 of 50 frames lack forces" in note for note in notes)
     assert "No frame has a stress." in notes

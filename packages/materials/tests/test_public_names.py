@@ -8,8 +8,8 @@ import pytest
 
 NAMES = {
     "heptad.materials": "MatRISCalculator",
-    "heptad.materials.matris": """Evaluation MatRISCalculator Model evaluate load_model plot_parity plot_training predict
-        save_model train""",
+    "heptad.materials.matris": """Evaluation MatRISCalculator Model evaluate load_model plot_parity plot_training
+        predict save_model train""",
     "heptad.materials.frames": """Labels StressVerdict Survey as_atoms check_stress check_writable input_files
         judge_stress labels_of name_of place_of plot_frames read_frames read_structures survey with_labels
         without_labels write_structures""",

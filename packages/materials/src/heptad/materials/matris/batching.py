@@ -1,10 +1,14 @@
 """Joining graphs, with torch_geometric."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
-from torch_geometric.data import Batch, Data
+
+# Importing it warns of torch.jit, which is nothing that a user could act on.
+with warnings.catch_warnings(action="ignore", category=FutureWarning):
+    from torch_geometric.data import Batch, Data
 
 
 class _Parts(Data):  # type: ignore[misc]

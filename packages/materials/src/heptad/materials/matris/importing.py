@@ -153,8 +153,8 @@ def _embeddings(source: _Source, design: Architecture, config: Mapping[str, Any]
 def _harmonics(size: int, cutoff: float) -> Tensor:
     """Return the "SH" basis in Chebyshev terms, [size, size²].
 
-    Its term (l, n) is j_l(z r/c) / |j_(l+1)(z)| · Y_l0(θ), with z the n-th zero of j_l. The authors pass the length of a
-    unit vector for r, so the radial factor is a constant, and the term is a polynomial in cos θ.
+    Its term (l, n) is j_l(z r/c) / |j_(l+1)(z)| · Y_l0(θ), with z the n-th zero of j_l. The authors pass the length of
+    a unit vector for r, so the radial factor is a constant, and the term is a polynomial in cos θ.
     """
     columns, grid = [], np.arange(1.0, 40, 0.25)
     for ell in range(size):

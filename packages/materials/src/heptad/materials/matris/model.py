@@ -74,7 +74,7 @@ def _check_memory(graph: Graph, network: Network) -> None:
     need = graph.rows * network.design.width * (BYTES_PER_CHANNEL + 4 * network.design.blocks)
     if need > (have := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
         raise InputError(
-            f"its {graph.rows:,} edges and angles need about {need / 1e9:.0f} GB, and the machine has {have / 1e9:.0f}; "
+            f"its {graph.rows:,} edges and angles need about {need / 1e9:.0f} GB, and there are {have / 1e9:.0f}; "
             "take fewer atoms or a smaller model, and check that lengths are in Å"
         )
 

@@ -34,9 +34,8 @@ class Recipe:
         for name, value in vars(self).items():
             positive = name in ("learning_rate", "batch_size")
             if name != "optimizer" and not (math.isfinite(value) and value >= 0 and (value > 0 or not positive)):
-                raise InputError(
-                    f"--{name.replace('_', '-')} must be {'above' if positive else 'at least'} 0, not {value}"
-                )
+                bound = "above" if positive else "at least"
+                raise InputError(f"--{name.replace('_', '-')} must be {bound} 0, not {value}")
         if self.denoise > 1:
             raise InputError(f"--denoise is a share of the budget, from 0 to 1, not {self.denoise}")
 

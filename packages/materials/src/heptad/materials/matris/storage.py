@@ -32,7 +32,8 @@ def save_model(model: Model, folder: PathLike) -> None:
         "elements": model.elements,
         "labels": model.labels,
         "units": UNITS,
-        "training": model.training,
+        # Notes name the user's files, and a model is passed on to others.
+        "training": {key: value for key, value in model.training.items() if key != "notes"},
     }
     save_folder(folder, KIND, config, arrays)
 

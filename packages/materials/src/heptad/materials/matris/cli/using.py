@@ -139,7 +139,7 @@ def convert(
     design = model.network.design
     table = {
         "Model": f"{out}, {model.parameters:,} weights",
-        "Network": f"{design.blocks} blocks of width {design.width}, cutoffs {design.cutoff} and {design.angle_cutoff} Å",
+        "Network": f"{design.blocks} blocks of {design.width}, cutoffs {design.cutoff} and {design.angle_cutoff} Å",
         "Elements": len(model.elements),
     }
     record = {"model": str(out), "parameters": model.parameters, "elements": model.elements}

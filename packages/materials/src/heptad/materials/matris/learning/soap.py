@@ -55,9 +55,10 @@ class Soap(torch.optim.Optimizer):
         # The floor keeps the moments of unused weights clear of subnormal numbers, which are slow.
         state["square"].clamp_(min=1e-24)
         mean = self._rotate(state["mean"].lerp_(gradient.add_(1e-24), 1 - MOMENTUM), state["bases"])
-        mean /= (state["square"] / (1 - SQUARES**count)).sqrt_().add_(1e-8)
+        mean /= (state["square"] / (1 - SQUARES**count)).sqrt_().add_(1e-8).mul_(1 - MOMENTUM**count)
+        # When a basis turns, momentum comes to lie in directions whose second moment is still near zero.
+        mean.clamp_(-1, 1)
         change = self._rotate(mean, [[q.mT for q in pair] for pair in state["bases"]])
-        change *= 1 / (1 - MOMENTUM**count)
         weights = torch.cat([p.reshape(-1) for p in parameters])
         weights[: self._decayed] *= 1 - group["lr"] * group["weight_decay"]
         parts = weights.sub_(change, alpha=group["lr"]).split_with_sizes([p.numel() for p in parameters])

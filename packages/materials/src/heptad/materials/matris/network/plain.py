@@ -1,11 +1,15 @@
 """The three operations of the layers in plain torch: for any device and precision, and twice differentiable."""
 
+import warnings
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch_geometric.utils import scatter
+
+# Importing it warns of torch.jit, which is nothing that a user could act on.
+with warnings.catch_warnings(action="ignore", category=FutureWarning):
+    from torch_geometric.utils import scatter
 
 
 def gated(

@@ -57,7 +57,7 @@ class Network(nn.Module):
         return self.energy_head(atoms)[:, 0] * self.scale, self.moment_head(atoms)[:, 0].abs() if moments else None
 
     def features(self, wiring: Wiring, vectors: Tensor, hints: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Return the atoms' last features. With `hints` [B, D], added to the bonds' first, the bonds' last are valid."""
+        """Return the atoms' last features. With `hints` [B, D], added to the bonds' first, so are the bonds'."""
         graph, design = wiring.graph, self.design
         lengths = vectors.norm(dim=1)
         short = lengths.index_select(0, graph.short)
