@@ -35,7 +35,9 @@ SETTINGS = {
     "Mo": {"angle_cutoff": 3.2, "energy_weight": 20},
 }
 UNIVERSAL = {"width": 48, "cutoff": 5.5, "angle_cutoff": 3.2, "energy_weight": 10, "weight_decay": 0.03}
-MACE = {}
+MACE = {
+    name: {"channels": 16, "rate": 0.03, "batch_size": 1 if name == "Si" else 3} for name in ("ethanol", "acac", "Si")
+}
 SHORT_MINUTES, ABLATION_UPDATES = 5, 800
 
 
