@@ -97,6 +97,8 @@ def test_tables_of_elements_read_alike(tmp_path, name, text):
         ("r.csv", "element,energy\nCu,-4\nQq,1\n", "line 3.*neither an element"),
         ("r.csv", "element,energy\nCu,\n", "line 2.*not an energy"),
         ("r.csv", "element,energy (meV)\nCu,1\n", "must be in eV"),
+        ("r.csv", "element,energy (a.u.)\nCu,1\n", "must be in eV"),
+        ("r.csv", "formula_pretty,energy,nsites\nCu,-16.4,4\n", "line 2.*not the size of Cu"),
         ("r.json", '[{"composition": {"Cu": 1}, "energy": NaN}]', "entry 1.*finite"),
         ("r.json", '[{"composition": {"Cu": 1}, "ener', "not JSON"),
         ("r.pkl", "", "pickle"),
@@ -155,6 +157,7 @@ def test_corrections_follow_the_anion_and_the_use_of_u():
     assert mp2020_correction(bulk("MgO", "rocksalt", a=4.2)) == pytest.approx(-0.687)
     assert mp2020_correction(bulk("NiO", "rocksalt", a=4.2)) == pytest.approx(-0.687 - 2.541)
     assert mp2020_correction(bulk("NiS", "rocksalt", a=5.0)) == pytest.approx(-0.503)
+    assert mp2020_correction(Atoms("O2", [[0, 0, 0], [1.2, 0, 0]])) == 0
     oxide, references = bulk("NiO", "rocksalt", a=4.2), References([("Ni", 0), ("O", 0)])
     raw, corrected = (discover(oxide, EMT(), references, mp2020=on, steps=0).candidates[0] for on in (False, True))
     assert corrected.formation_energy - raw.formation_energy == pytest.approx((-0.687 - 2.541) / 2)
@@ -169,6 +172,29 @@ def test_true_values_go_by_identifier_and_never_by_row(tmp_path):
         read_truth(structures, table, hull_distance="hull")
     with pytest.raises(InputError, match="names a structure"):
         read_truth([alloy()], table)
+
+
+def test_true_values_are_never_shifted_by_a_row_or_a_unit(tmp_path):
+    def read(text, structures, **keys):
+        (tmp_path / "truth.csv").write_text(text)
+        return read_truth(structures, tmp_path / "truth.csv", **keys)
+
+    rows, plain = [alloy(id=1), alloy(id=2)], [alloy(), alloy()]
+    assert read("index,e_above_hull\n0,0.1\n1,0.2\n", rows).hull_distance == [0.1, 0.2]
+    assert read("id,e_above_hull\n2,0.2\n1,0.1\n,\n,9\n,9\n", rows).hull_distance == [0.1, 0.2]
+    assert read("id,energy_per_atom\n0,-3\n", plain, energy="energy_per_atom").energy == [-6, None]
+    with pytest.raises(InputError, match="count from 0"):
+        read("id,e_above_hull\n1,0.1\n2,0.2\n", plain)
+    for heading in ("hull_meV", "hull (Ry/atom)"):
+        with pytest.raises(InputError, match="must be in eV"):
+            read(f"id,{heading}\n1,10\n", rows, hull_distance=heading)
+
+
+def test_raw_energies_are_not_scored_against_corrected_ones_in_silence():
+    for key, remarks in (("e_form_per_atom_mp2020_corrected", 1), ("e_form_per_atom_uncorrected", 0)):
+        truth = read_truth([alloy(**{key: 0.1})], formation_energy=key)
+        result = discover([alloy()], EMT(), References(ELEMENTS), truth=truth, steps=0)
+        assert sum("--mp2020" in remark for remark in result.remarks) == remarks
 
 
 def test_the_command_relaxes_its_references_and_scores_failures(run, tmp_path):

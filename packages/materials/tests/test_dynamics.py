@@ -342,3 +342,13 @@ def test_the_command_goes_on_from_the_last_frame_of_another_run(run, file, tmp_p
     assert ase.io.read(second).get_momenta() == pytest.approx(ase.io.read(first).get_momenta(), abs=1e-7)
     assert len(ase.io.read(second)) == 8
     assert "also an input" in run("md", "emt", first, "--index", -1, "--out", first, status=2)
+
+
+def test_a_structure_that_is_refused_on_the_way_is_a_failure_of_the_run(monkeypatch):
+    def refuse(calculator):
+        if calculator.calls > 3:
+            raise InputError("atoms lie on top of each other")
+
+    monkeypatch.setattr(integration, "LEG", 1)
+    with pytest.raises(ComputationError, match=r"stopped at step .*on top"):
+        simulate(crystal(), Springs(crystal(), watch=refuse), ENSEMBLES["nve"], steps=9)

@@ -1,6 +1,7 @@
 """Elastic constants against a lattice of springs, and against the curvature of the energy."""
 
 import csv
+import warnings
 
 import numpy as np
 import pytest
@@ -107,6 +108,8 @@ def test_the_command_prints_and_writes_the_same_constants(run, tmp_path):
     assert float(rows[0]["C44"]) == copper["tensor"][3][3] > 0
     assert (rows[1]["shear_hill"], cubic["shear_hill"]) == ("", None)
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
-    assert f"{copper['bulk_hill']:.1f} GPa by Hill" in run("elastic", "emt", tmp_path / "in.extxyz", "--index", 0)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        table = run("elastic", "emt", tmp_path / "in.extxyz", "--index", 0, "--plot", tmp_path / "one.png")
+    assert f"{copper['bulk_hill']:.1f} GPa by Hill" in table
     assert "a fraction" in run("elastic", "emt", tmp_path / "in.extxyz", "--strain", 1, status=2)
     assert ".csv or .json" in run("elastic", "emt", tmp_path / "in.extxyz", "--out", tmp_path / "c.cif", status=2)

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import warnings
 from types import ModuleType
 
 import ase.io
@@ -145,6 +146,56 @@ def test_symmetry_keeps_a_saddle_that_a_free_cell_slides_off():
     assert kept.atoms.cell.angles() == pytest.approx(90, abs=1e-8)
     assert not kept.atoms.constraints
     assert free.energy < kept.energy - 0.1
+
+
+def test_symmetry_lets_an_antiferromagnet_become_tetragonal():
+    class Magnetoelastic(EMT):
+        def calculate(self, *arguments):
+            super().calculate(*arguments)
+            self.results["stress"] = self.results["stress"] + np.array([0, 0, 0.01, 0, 0, 0])
+
+    start = bulk("Cu", cubic=True)
+    start.set_initial_magnetic_moments(np.where(start.positions[:, 2] > 1, 2, -2))
+    kept, free = (relax(start, Magnetoelastic(), fmax=1e-3, symmetry=s, optimiser="bfgs") for s in (0.01, None))
+    a, _, c = kept.atoms.cell.lengths()
+    assert c / a < 0.99
+    assert kept.atoms.cell[:] == pytest.approx(free.atoms.cell[:], abs=1e-3)
+
+
+def test_a_refusal_after_the_start_is_a_failure_of_the_search():
+    class Choosy(EMT):
+        def calculate(self, atoms, *arguments):
+            if atoms.get_volume() < 15.9:
+                raise InputError("the cell has collapsed")
+            super().calculate(atoms, *arguments)
+
+    with pytest.raises(InputError):
+        relax(bulk("Cu"), Choosy())
+    with pytest.raises(ComputationError, match="step 1 led to"):
+        relax(bulk("Cu", a=4), Choosy())
+
+
+def test_a_cell_that_hardly_changes_relaxes_without_warnings():
+    start = bulk("Cu", a=3.59, cubic=True) * 2
+    start.rattle(0.05, seed=0)
+    with warnings.catch_warnings(action="error"):
+        assert relax(start, "emt", steps=6).steps == 6
+
+
+def test_relaxed_structures_keep_the_names_of_their_files_and_frames(run, tmp_path):
+    def names(*arguments):
+        record = run("relax", "emt", *arguments, "--fmax", 9, "--out", tmp_path / "out.extxyz", "--json")
+        written = [atoms.info.get("name") for atoms in ase.io.read(tmp_path / "out.extxyz", ":")]
+        assert written == [result["name"] for result in record["results"]]
+        return written
+
+    for name, count in {"in/a/x.xyz": 1, "in/a/y.xyz": 3, "in/b/x.xyz": 1}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        ase.io.write(tmp_path / name, [bulk("Cu")] * count)
+    assert names(tmp_path / "in/a") == ["x", "y@0", "y@1", "y@2"]
+    assert names(tmp_path / "in", "--index", 0) == ["a/x.xyz", "a/y.xyz", "b/x.xyz"]
+    assert names(tmp_path / "in/a/y.xyz", "--index", "1:") == ["y@1", "y@2"]
+    assert names(tmp_path / "in/a/y.xyz") == [None] * 3
 
 
 def test_symmetry_does_not_tie_a_free_surface_to_a_held_one():

@@ -1,5 +1,9 @@
 """What makes a structure usable, where it came from, and which of its results are current."""
 
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +14,7 @@ from ase.data import chemical_symbols
 from numpy.typing import NDArray
 
 from heptad.shared.errors import InputError
+from heptad.shared.files import uncompressed_name
 
 # The keys of `atoms.info` under which the readers leave a structure's file and its number there, from 0.
 FILE, FRAME = "heptad_file", "heptad_frame"
@@ -22,6 +27,32 @@ def name_of(atoms: Atoms) -> str | None:
     """Return the name or identifier that a structure carries in its `info`, if any."""
     values = (atoms.info.get(key) for key in _NAMES)
     return next((str(value) for value in values if isinstance(value, str | int | np.integer) and value != ""), None)
+
+
+def names_of(structures: Sequence[Atoms]) -> list[str | None]:
+    """Return each structure's identifier or else, where its position does not tell them, its file and frame."""
+    files = Counter(atoms.info[FILE] for atoms in structures if FILE in atoms.info)
+    if len(files) < 2 and all(atoms.info.get(FRAME, place) == place for place, atoms in enumerate(structures)):
+        return list(map(name_of, structures))
+    stems = {file: uncompressed_name(file).stem for file in files}
+    if len(set(stems.values())) < len(stems):
+        folder = os.path.commonpath([Path(file).absolute().parent for file in files])
+        stems = {file: os.path.relpath(file, folder).replace(os.sep, "/") for file in files}
+
+    def by_file(atoms: Atoms) -> str | None:
+        if (file := atoms.info.get(FILE)) is None:
+            return None
+        frame = atoms.info.get(FRAME, 0)
+        return f"{stems[file]}@{frame}" if frame or files[file] > 1 else stems[file]
+
+    return [name_of(atoms) or by_file(atoms) for atoms in structures]
+
+
+def keep_name(atoms: Atoms, name: str | None) -> Atoms:
+    """Give a structure that has no identifier its name from `names_of`, so that it is written with it."""
+    if name and not name_of(atoms):
+        atoms.info["name"] = name
+    return atoms
 
 
 def place_of(atoms: Atoms, number: int | None = None) -> str:

@@ -16,6 +16,9 @@ def mp2020_correction(atoms: Atoms) -> float:
     from pymatgen.entries.compatibility import MaterialsProject2020Compatibility
     from pymatgen.entries.computed_entries import ComputedStructureEntry
 
+    # An element has none, and its reference may be a molecule.
+    if len(set(atoms.numbers)) == 1:
+        return 0.0
     if not atoms.pbc.all():
         raise InputError("the MP2020 corrections are for crystals, and this structure is not periodic")
     # pymatgen warns for each compound whose oxidation states it cannot guess, which most alloys are.

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -14,13 +15,14 @@ from heptad.shared.errors import ComputationError, InputError
 from heptad.shared.files import PathLike
 
 from ..frames import as_atoms, read_structures
+from ..frames.structures import names_of
 from .corrections import mp2020_correction
 from .discovery_scores import Classification, Errors, classify, errors, is_stable
 from .equilibrium import check_range
 from .references import Entry, References, read_entries
 from .relaxation import Relaxation, relax
 from .screening import Failure, screen
-from .truth import Truth, names_of
+from .truth import Truth
 
 Progress = Callable[[float, str], None]
 
@@ -176,7 +178,7 @@ def discover(
         classification=classify(by_hull, threshold) if by_hull else None,
         threshold=threshold,
         interrupted=done.interrupted,
-        remarks=tuple(_remarks(candidates, references, mp2020=mp2020, steps=steps)),
+        remarks=tuple(_remarks(candidates, references, truth or Truth(), mp2020=mp2020, steps=steps)),
     )
 
 
@@ -224,7 +226,9 @@ def _judged(
     )
 
 
-def _remarks(candidates: Sequence[Candidate], references: References, *, mp2020: bool, steps: int) -> Iterable[str]:
+def _remarks(
+    candidates: Sequence[Candidate], references: References, truth: Truth, *, mp2020: bool, steps: int
+) -> Iterable[str]:
     done = [candidate for candidate in candidates if candidate.error is None]
     if steps and (count := sum(not candidate.converged for candidate in done)):
         yield f"{count:,} did not relax in {steps} steps. As in the protocol, their last energies are used."
@@ -232,7 +236,9 @@ def _remarks(candidates: Sequence[Candidate], references: References, *, mp2020:
         yield f"{count:,} ended with atoms closer than any in the model's training, so their energies may be far off."
     if any(candidate.true_hull_distance is not None and candidate.hull_distance is None for candidate in done):
         yield "A true hull distance is scored only beside a true formation energy, or with compounds as references."
-    if references.corrected and not mp2020:
-        yield "The references carry corrections. Unless the model's energies include them, pass --mp2020."
+    corrected = any(re.search("(?<!un)corrected", key, re.IGNORECASE) for key in truth.keys)
+    if (references.corrected or corrected) and not mp2020:
+        which = "references" if references.corrected else "true values"
+        yield f"The {which} carry corrections. Unless the model's energies include them, pass --mp2020."
     if references.has_hull and not references.corrected and any(candidate.correction for candidate in done):
         yield "The candidates are corrected, but no reference lists a correction. Their energies must include them."

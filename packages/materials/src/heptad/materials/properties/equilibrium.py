@@ -13,7 +13,7 @@ from ..frames import as_atoms
 from .calculators import calculating, contact_of
 from .relaxation import relax
 from .snapshots import unlabelled
-from .symmetry import TOLERANCE, moments, symmetrised
+from .symmetry import TOLERANCE, symmetrised
 
 _CONTACT = "The model is outside its training:"
 
@@ -45,8 +45,6 @@ def settle(
     exact: bool = True,
 ) -> tuple[Atoms, bool]:
     """Relax the atoms and the chosen cell vectors, and say whether that converged. `exact` keeps the space group."""
-    # ASE's constraint knows nothing of moments, and would hold a magnetic order to the symmetry of its nuclei.
-    ordered = len(np.unique(np.column_stack([atoms.numbers, moments(atoms)]), axis=0)) > len(set(atoms.numbers))
     run = partial(
         relax,
         atoms,
@@ -54,7 +52,7 @@ def settle(
         cell="".join(np.array(list("abc"))[cell]) or "none",
         fmax=fmax,
         steps=steps,
-        symmetry=TOLERANCE if exact and not ordered else None,
+        symmetry=TOLERANCE if exact else None,
     )
     # BFGS reaches small forces in a fraction of FIRE's steps, but can overshoot from a poor start.
     try:

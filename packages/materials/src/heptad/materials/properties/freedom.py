@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 
 from heptad.shared.errors import InputError
 
+from .symmetry import kinds_of
+
 Array = NDArray[np.float64]
 Fix = str | Sequence[int] | None
-
-# An empty layer this thick, in Å between the nuclei on its two sides, makes a periodic cell a slab or a box.
-VACUUM = 7.0
 
 
 def hold(atoms: Atoms, fix: Fix) -> None:
@@ -77,13 +76,6 @@ def _chosen(atoms: Atoms, fix: Fix) -> NDArray[np.bool_]:
     return chosen
 
 
-def has_vacuum(atoms: Atoms) -> bool:
-    """Whether a cell that is periodic in three directions has an empty layer parallel to one of its faces."""
-    fractions = np.sort(atoms.get_scaled_positions(), axis=0)
-    gaps = np.diff(fractions, axis=0, append=fractions[:1] + 1).max(axis=0)
-    return bool((gaps / np.linalg.norm(atoms.cell.reciprocal(), axis=1) > VACUUM).any())
-
-
 def named_axes(letters: str) -> NDArray[np.bool_] | None:
     """Return which of the cell's vectors a word such as "ab" names, or None for any other word."""
     if not letters or not set(letters) <= set("abc") or len(set(letters)) < len(letters):
@@ -124,14 +116,14 @@ class StrainWithin(FixConstraint):  # type: ignore[misc]
 def symmetry_constraint(atoms: Atoms, tolerance: float, projector: Array) -> Any:
     """Make `atoms` exactly symmetric, and return the constraint that keeps them so.
 
-    An operation that would exchange a held atom with a free one, or a held direction of the cell with a free one, is
-    left out. Those that remain are a subgroup.
+    An operation is left out if it would exchange atoms of different masses or moments, a held atom with a free one, or
+    a held direction of the cell with a free one. Those that remain are a subgroup.
     """
     from ase.constraints import FixSymmetry
 
     if atoms.cell.rank < 3:
         raise InputError("symmetry is found from a cell of three vectors, which this structure does not have")
-    bare = Atoms(atoms.numbers, atoms.positions, cell=atoms.cell, pbc=True)
+    bare = kinds_of(atoms)
     symmetry = FixSymmetry(bare, symprec=tolerance)
     atoms.set_cell(bare.cell, apply_constraint=False)
     atoms.set_positions(bare.positions, apply_constraint=False)

@@ -90,7 +90,7 @@ class _Moving(Atoms):  # type: ignore[misc]
 def advance(task: Task, calculator: Any, pause: Callable[[], bool] | None = None) -> Leg:
     """Run one leg, which ends early once `pause()` is true."""
     start, state, conditions = task.start, task.state, task.start.conditions
-    step = state.step if state else 0
+    step = first = state.step if state else 0
     if step % LEG == 0 or task.verify:
         forget(calculator)
     atoms = _Moving(straightened(start.atoms))
@@ -134,7 +134,7 @@ def advance(task: Task, calculator: Any, pause: Callable[[], bool] | None = None
                 if pause and pause():
                     break
     except (InputError, ComputationError) as error:
-        if isinstance(error, InputError) and leg.state is None:
+        if isinstance(error, InputError) and step == first:
             raise
         contact = contact_of(calculator)
         leg.failure = f"the run stopped at step {step}: {str(error).rstrip('.')}" + (f"; {contact}" if contact else "")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from .discovery_scores import OUTLIER
 from .elasticity import Elasticity, young_modulus_along
@@ -79,7 +80,7 @@ def plot_elasticity(results: Elasticity | Sequence[Elasticity]) -> Figure:
             label = f"from {'xyz'[first]} to {'xyz'[second]}"
             polar.plot(angles, young_modulus_along(result.tensor, directions), style, label=label)
         polar.set(title="Young's modulus by direction, GPa", ylim=(0, None))
-        polar.locator_params(axis="y", nbins=4)
+        polar.yaxis.set_major_locator(MaxNLocator(4, prune="both"))
         figure.legend(loc="outside lower right", ncols=3, frameon=False)
     return figure
 

@@ -20,10 +20,12 @@ MOST_BYTES = 1 << 32
 _ELEMENTS = frozenset(chemical_symbols[1:])
 _SPECIES = re.compile(r"([A-Z][a-z]?)(?![a-z])")
 _BETWEEN_VALUES = re.compile(r"\s*")
+_OTHER_UNITS = re.compile(r"mev|kj|kcal|hartree|rydberg|(?<![a-z])(ryd?|ha|eh|a\.?u)(?![a-z])", re.IGNORECASE)
 _COLUMNS = {
     "element": ["element", "symbol", "formula", "composition", "formula pretty", "species"],
     "energy per atom": ["energy per atom", "energy eV/atom", "energy eV per atom", "energy/atom", "eV/atom"],
     "energy": ["energy", "total energy", "reference energy", "E", "E0", "mu"],
+    "atoms": ["n sites", "n atoms", "num sites", "num atoms", "atoms"],
 }
 
 
@@ -96,6 +98,11 @@ def _diagram(references: References, system: frozenset[str]) -> Any:
     return PhaseDiagram([PDEntry(*entry, name="phase") for entry in references._within(system)])
 
 
+def has_other_unit(heading: str) -> bool:
+    """Return whether the heading or key of an energy names a unit that is not eV."""
+    return _OTHER_UNITS.search(heading) is not None
+
+
 def read_entries(path: PathLike) -> list[Entry]:
     """Return the entries of a CSV table or of pymatgen's JSON. Any other file holds none."""
     suffix = uncompressed_name(path).suffix.lower()
@@ -161,9 +168,10 @@ def _table_entries(path: PathLike) -> list[Entry]:
     column = next((name for name in ("energy per atom", "energy") if name in table.columns), None)
     if column is None:
         raise InputError(f"{path}: needs a column headed 'energy' or 'energy per atom', in eV")
-    if "mev" in table.headings[column].casefold() or re.search(r"kj|kcal|\bry|\bha", table.headings[column], re.I):
+    if has_other_unit(table.headings[column]):
         raise InputError(f"{path}: the column {table.headings[column]!r} must be in eV")
     per_atom = "atom" in table.headings[column].casefold()
+    counts = table.numbers("atoms") if "atoms" in table.columns and not per_atom else None
     entries = []
     for row, (formula, energy) in enumerate(zip(table.columns["element"], table.numbers(column), strict=True)):
         if not math.isfinite(energy):
@@ -172,6 +180,9 @@ def _table_entries(path: PathLike) -> list[Entry]:
             composition = _composition(formula)
         except InputError:
             raise table.error(row, "element", "is neither an element nor a formula") from None
+        # Beside a reduced formula, the energy may be that of the formula or of the cell.
+        if counts and abs(counts[row] - sum(composition.values())) > 1e-6:
+            raise table.error(row, "atoms", f"is not the size of {formula[:40]}; give a column 'energy per atom'")
         entries.append(Entry(composition, energy * (sum(composition.values()) if per_atom else 1)))
     if not entries:
         raise InputError(f"{path}: has no rows below its header")

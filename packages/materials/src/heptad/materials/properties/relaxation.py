@@ -1,7 +1,9 @@
 """Relaxing the atoms and the cell of a structure with ASE's optimisers."""
 
 import math
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +16,9 @@ from heptad.shared.errors import ComputationError, InputError
 
 from ..frames import as_atoms
 from .calculators import calculating, contact_of, open_calculator
-from .freedom import Array, Fix, StrainWithin, has_vacuum, hold, named_axes, strain_projector, symmetry_constraint
+from .freedom import Array, Fix, StrainWithin, hold, named_axes, strain_projector, symmetry_constraint
 from .snapshots import results_of, unlabelled, with_results
+from .symmetry import open_axes
 
 OPTIMISERS = {"fire": "FIRE", "fire2": "FIRE2", "bfgs": "BFGS", "lbfgs": "LBFGS", "mdmin": "MDMin"}
 CELLS = ("auto", "all", "none", "volume")
@@ -75,8 +78,9 @@ def relax(
     atoms = start.copy()
     atoms.calc = open_calculator(calculator, device)
     load = pressure * units.GPa
-    energies, forces, contacts, converged = [], [], 0, False
-    with calculating():
+    energies: list[float] = []
+    forces, contacts, converged = [], 0, False
+    with calculating(), _searching(energies):
         target = _target(atoms, mode, axes, load, symmetry)
         first = np.array(atoms.cell)
         search = getattr(optimize, OPTIMISERS[optimiser.lower()])(target, logfile=None)
@@ -118,6 +122,20 @@ def relax(
     )
 
 
+@contextmanager
+def _searching(energies: list[float]) -> Iterator[None]:
+    """Blame the search, and not the input, for a structure that is refused once there are `energies`."""
+    with warnings.catch_warnings():
+        # SciPy warns at every step of an error near 1e-12 in the logarithm of a cell's deformation.
+        warnings.filterwarnings("ignore", r"logm result may be inaccurate.*e-(09|1\d)")
+        try:
+            yield
+        except InputError as error:
+            if not energies:
+                raise
+            raise ComputationError(f"step {len(energies)} led to a structure that is refused: {error}") from None
+
+
 def check_relaxation(
     *, cell: bool | str, fmax: float, steps: int, pressure: float, symmetry: float | None, optimiser: str
 ) -> None:
@@ -145,7 +163,7 @@ def _cell_word(cell: bool | str) -> str:
 def _free_cell(atoms: Atoms, word: str, pressure: float) -> tuple[str, NDArray[np.bool_]]:
     """Return a word for what of the cell is free, and which of its vectors are."""
     if word == "auto":
-        word = "all" if atoms.pbc.all() and not atoms.constraints and not has_vacuum(atoms) else "none"
+        word = "none" if atoms.constraints or open_axes(atoms).any() else "all"
     axes = named_axes(word)
     if axes is None:
         axes = atoms.pbc & (word != "none")

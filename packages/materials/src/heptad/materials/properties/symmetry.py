@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from heptad.shared.errors import InputError
 
-from .freedom import VACUUM
-
+# An empty layer this thick, in Å between the nuclei on its two sides, makes a periodic cell a slab or a box.
+VACUUM = 7.0
 # Atoms within this many Å of symmetric places are put on them. After that, symmetry holds to EXACT.
 TOLERANCE = 1e-3
 EXACT = 1e-5
@@ -23,7 +23,7 @@ def moments(atoms: Atoms) -> NDArray[np.float64]:
 
 def symmetrised(atoms: Atoms) -> Atoms:
     """Return a copy with exact symmetry, in the same axes and order."""
-    kinds, result = _kinds(atoms), atoms.copy()
+    kinds, result = kinds_of(atoms), atoms.copy()
     _dataset(kinds, TOLERANCE)
     refine_symmetry(kinds, TOLERANCE)
     result.set_cell(kinds.cell, apply_constraint=False)
@@ -33,7 +33,7 @@ def symmetrised(atoms: Atoms) -> Atoms:
 
 def space_group(atoms: Atoms) -> Any:
     """Return spglib's dataset. Atoms of one element count as different if their masses or moments do."""
-    return _dataset(_kinds(atoms), EXACT)
+    return _dataset(kinds_of(atoms), EXACT)
 
 
 def point_group(atoms: Atoms) -> NDArray[np.float64]:
@@ -55,7 +55,8 @@ def widest_gap(atoms: Atoms, axis: int) -> tuple[float, float]:
     return float(places[gaps.argmax()] + gaps.max() / 2), float(gaps.max() / np.linalg.norm(normal))
 
 
-def _kinds(atoms: Atoms) -> Atoms:
+def kinds_of(atoms: Atoms) -> Atoms:
+    """Return the crystal with one atomic number for each combination of element, mass and moment."""
     traits = np.column_stack([atoms.numbers, atoms.get_masses().round(4), moments(atoms)])
     kinds = np.unique(traits, axis=0, return_inverse=True)[1].ravel() + 1
     return Atoms(numbers=kinds, positions=atoms.positions, cell=atoms.cell, pbc=True)

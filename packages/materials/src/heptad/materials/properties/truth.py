@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +9,11 @@ from typing import Any
 from ase import Atoms
 
 from heptad.shared.errors import InputError
-from heptad.shared.files import PathLike, uncompressed_name
+from heptad.shared.files import PathLike
 from heptad.shared.tables import Table, read_table
 
-from ..frames.structures import FILE, FRAME, name_of
+from ..frames.structures import FILE, FRAME, name_of, names_of
+from .references import has_other_unit
 
 NAMES = ("material_id", "mp_id", "entry_id", "id", "name", "index", "frame")
 # The keys that are looked for, in order: Matbench Discovery's, then those of matcalc and the Materials Project.
@@ -40,20 +40,6 @@ class Truth:
     keys: tuple[str, ...] = ()  # where they were found
 
 
-def names_of(structures: Sequence[Atoms]) -> list[str | None]:
-    """Return what each structure is called: its identifier or, among several files, the name of its own."""
-    files = Counter(atoms.info.get(FILE) for atoms in structures)
-
-    def by_file(atoms: Atoms) -> str | None:
-        if len(files) == 1 or (file := atoms.info.get(FILE)) is None:
-            return None
-        path = uncompressed_name(file)
-        stem = path.stem if path.suffix else f"{path.parent.name}/{path.name}"
-        return stem if files[file] == 1 else f"{stem}@{atoms.info.get(FRAME, 0)}"
-
-    return [name_of(atoms) or by_file(atoms) for atoms in structures]
-
-
 def read_truth(
     structures: Sequence[Atoms],
     table: PathLike | None = None,
@@ -77,7 +63,12 @@ def read_truth(
             f"{table}: has no column such as 'formation_energy_per_atom' or 'e_above_hull'; "
             "name its own with --true-formation, --true-hull or --true-energy"
         )
+    for key, _ in found.values():
+        if has_other_unit(key):
+            raise InputError(f"{f'{table}: the column' if table else 'the key'} {key!r} must be in eV")
     values = {field: column for field, (_, column) in found.items()}
+    if "energy" in found and "atom" in found["energy"][0].casefold():
+        values["energy"] = [x and x * len(atoms) for x, atoms in zip(values["energy"], structures, strict=True)]
     return Truth(**values, keys=tuple(key for key, _ in found.values()))
 
 
@@ -110,23 +101,35 @@ def _from_table(structures: Sequence[Atoms], path: PathLike, wanted: Mapping[str
     found: Found = {}
     for field in wanted:
         if field in table.columns:
-            if re.search(r"\bmev|\bkj|\bkcal", table.headings[field], re.IGNORECASE):
-                raise InputError(f"{path}: the column {table.headings[field]!r} must be in eV")
             column = [value if math.isfinite(value) else None for value in table.numbers(field)]
             found[field] = table.headings[field], [None if row is None else column[row] for row in rows]
     return found
 
 
 def _rows(structures: Sequence[Atoms], table: Table) -> list[int | None]:
-    """Return each structure's row. One without an identifier goes by its number in its file, counted from 0."""
+    """Return each structure's row, by its identifier or by its number in its file, counted from 0."""
     places: dict[str, int] = {}
     for row, name in enumerate(table.columns["material_id"]):
-        if places.setdefault(name, row) != row:
+        if name and places.setdefault(name, row) != row:
             raise table.error(row, "material_id", "is there twice")
-    names = [
-        [*(str(atoms.info[key]) for key in NAMES if key in atoms.info), name or str(atoms.info.get(FRAME, index))]
-        for index, (atoms, name) in enumerate(zip(structures, names_of(structures), strict=True))
-    ]
+    heading = re.sub(r"[(\[].*|\W", "", table.headings["material_id"].casefold())
+    one_file = len({atoms.info.get(FILE) for atoms in structures}) == 1
+    names, numbered = [], False
+    for index, (atoms, name) in enumerate(zip(structures, names_of(structures), strict=True)):
+        own = [str(atoms.info[key]) for key in NAMES if key in atoms.info]
+        aliases = [*own, name] if name else own
+        # A column of positions is not matched with identifiers that happen to be numbers too.
+        counted = heading in ("index", "frame")
+        if counted:
+            aliases = [alias for alias in aliases if not alias.isdigit()]
+        if heading in atoms.info:
+            aliases.insert(0, str(atoms.info[heading]))
+        elif counted or (one_file and not name_of(atoms) and not own):
+            aliases.append(str(atoms.info.get(FRAME, index) if one_file else index))
+            numbered = True
+        names.append(aliases or [str(index)])
+    if numbered and "1" in places and "0" not in places:
+        raise table.error(places["1"], "material_id", "has no 0 before it; frames count from 0, so give that a row")
     rows = [next((places[name] for name in aliases if name in places), None) for aliases in names]
     if all(row is None for row in rows):
         raise InputError(

@@ -103,7 +103,9 @@ def discover(
 
 def _annotated(candidate: "Candidate") -> Any:
     """Return the relaxed structure, with its predictions under keys that are never taken for true values."""
-    atoms: Any = candidate.atoms
+    from ...frames.structures import keep_name
+
+    atoms = keep_name(candidate.atoms, candidate.name)
     atoms.info["predicted_formation_energy"] = candidate.formation_energy
     atoms.info.pop("predicted_hull_distance", None)
     if candidate.hull_distance is not None:

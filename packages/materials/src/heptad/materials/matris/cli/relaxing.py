@@ -66,6 +66,7 @@ def relax(
 ) -> None:
     """Relax the atoms and the cell of each structure. The picture shows energy and largest force by step."""
     from ... import frames
+    from ...frames.structures import keep_name, names_of
     from ...properties import relaxation
     from ...properties.screening import screen
 
@@ -86,15 +87,16 @@ def relax(
         each = partial(relaxation.relax, **settings, fix=held, stop=stop, progress=advance if lone else None)
         outcome = screen(each, structures, spec, jobs=jobs, scheduler=scheduler, progress=advance, stop=stop)
     if outcome.results:
+        names = names_of(structures)
         if out:
             for position, result in outcome.results.items() if outcome.total > 1 else ():
                 result.atoms.info["relax_index"] = position
-            frames.write_structures(out, [result.atoms for result in outcome.results.values()])
+            frames.write_structures(out, [keep_name(x.atoms, names[place]) for place, x in outcome.results.items()])
         if plot:
             from ...properties.motion_plots import plot_relaxation
 
             save_figure(plot_relaxation(outcome.results), plot)
-        _tell(outcome, out, plot, as_json)
+        _tell(outcome, names, out, plot, as_json)
     conclude(outcome, file)
     unfinished = [position for position, result in outcome.results.items() if not result.converged]
     if unfinished and not outcome.interrupted:
@@ -103,7 +105,9 @@ def relax(
         raise ComputationError(f"{file}: {which} did not reach {fmax:g} eV/Å in {steps} steps{kept}. Raise --steps")
 
 
-def _tell(outcome: "Screening[Relaxation]", out: Path | None, plot: Path | None, as_json: bool) -> None:
+def _tell(
+    outcome: "Screening[Relaxation]", names: list[str | None], out: Path | None, plot: Path | None, as_json: bool
+) -> None:
     results = outcome.results
     if close := [position for position, result in results.items() if result.contact]:
         which = f"{len(close):,} of the results have close atoms. In structure {close[0]}, " * (outcome.total > 1)
@@ -115,7 +119,8 @@ def _tell(outcome: "Screening[Relaxation]", out: Path | None, plot: Path | None,
     table: dict[str, object] = {}
     for position, result in list(results.items())[:SHOWN]:
         volume = "cell fixed" if result.cell == "none" else f"volume {result.volume_change:+.2%}"
-        table[f"{position}: " * (outcome.total > 1) + result.atoms.get_chemical_formula()] = (
+        title = result.atoms.get_chemical_formula() + (f" ({name[:30]})" if (name := names[position]) else "")
+        table[f"{position}: " * (outcome.total > 1) + title] = (
             f"{result.energy:.4f} eV, largest force {result.force:.2g} eV/Å, {volume}, "
             f"{'converged' if result.converged else 'not converged'} after {result.steps} steps"
         )
@@ -127,7 +132,7 @@ def _tell(outcome: "Screening[Relaxation]", out: Path | None, plot: Path | None,
         "structures": outcome.total,
         "converged": converged,
         "results": [
-            {"index": position, "formula": result.atoms.get_chemical_formula()}
+            {"index": position, "name": names[position], "formula": result.atoms.get_chemical_formula()}
             | {key: getattr(result, key) for key in keys}
             for position, result in results.items()
         ],

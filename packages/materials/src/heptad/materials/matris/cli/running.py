@@ -1,5 +1,6 @@
 """What the commands share that run any ASE calculator over one structure or many."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -113,10 +114,12 @@ def conclude(screening: "Screening[Any]", source: Path) -> None:
         raise kind(cause if cause.startswith((f"{source},", f"{source}:")) else f"{source}: {cause}")
     causes: dict[str, list[int]] = {}
     for index, error in failures.items():
-        causes.setdefault(str(error), []).append(index)
-    lines = [f"{source}: {len(failures):,} of {screening.total:,} structures failed, counted from 0"]
-    for cause, (first, *others) in list(causes.items())[:SHOWN]:
-        lines.append(f"  structure {first}{f' and {len(others):,} more' if others else ''}: {cause}")
+        causes.setdefault(re.sub(r"^.*?, frame \d+( \(.*?\))?: ", "", str(error)), []).append(index)
+    lines = [
+        f"{source}: {len(failures):,} of {screening.total:,} structures failed, counted from 0 among those selected"
+    ]
+    for first, *others in list(causes.values())[:SHOWN]:
+        lines.append(f"  structure {first}{f' and {len(others):,} more' if others else ''}: {failures[first]}")
     if len(causes) > SHOWN:
         lines.append(f"  and {len(causes) - SHOWN:,} other causes")
     raise kind("\n".join(lines))
