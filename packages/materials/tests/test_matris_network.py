@@ -18,8 +18,10 @@ from heptad.materials.matris import predict
 from heptad.materials.matris.architecture import PRESETS, Architecture
 from heptad.materials.matris.graphs import build_graph, find_bonds, join
 from heptad.materials.matris.learning.objective import Loss, Weights, exact_gradient, nudged_gradient, terms_of
+from heptad.materials.matris.model import BATCH_CHANNELS
 from heptad.materials.matris.network import fused, plain, whole
 from heptad.materials.matris.network.bases import envelope
+from heptad.materials.matris.network.wiring import Wiring
 from heptad.shared.errors import InputError
 
 DESIGN = Architecture(2, 16, 4.0, 3.0, head=(16,))
@@ -88,6 +90,49 @@ def test_a_result_is_the_same_alone_and_in_a_batch(untrained, design, dtype, tol
             assert value == pytest.approx(alone[key], abs=tolerance)
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_callers_torch_settings_change_nothing(untrained, mode):
+    model = untrained(DESIGN)
+    wanted = MatRISCalculator(model, device="cpu").get_forces(crystal())
+    torch.set_default_dtype(torch.float64)
+    try:
+        with mode():
+            assert np.array_equal(MatRISCalculator(model, device=CPU).get_forces(crystal()), wanted)
+            assert predict(model, [crystal()] * 2, device=CPU)[1].get_forces() == pytest.approx(wanted, abs=1e-5)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("design", [DESIGN, DESIGN.published()], ids=["smooth", "published"])
+def test_on_another_device_no_tensor_is_left_on_the_cpu(design):
+    meta = torch.device("meta")
+    network, graph = whole.Network(design).to(meta), build_graph(crystal(), 4.0, 3.0).to(meta, torch.float32)
+    devices = set()
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), options=None):
+            result = function(*arguments, **(options or {}))
+            devices.update([result.device] if isinstance(result, torch.Tensor) else [])
+            return result
+
+    with Watch():
+        network(Wiring(graph), graph.vectors, True)
+        whole.forces_from(graph, graph.vectors), whole.stress_from(graph, graph.vectors)
+    assert devices == {meta}
+
+
+def test_an_unknown_element_is_refused_before_any_structure_is_computed(untrained, monkeypatch):
+    def exhausted(*arguments):
+        raise torch.cuda.OutOfMemoryError
+
+    monkeypatch.setattr(whole.Network, "forward", exhausted)
+    monkeypatch.setitem(BATCH_CHANNELS, True, 1)
+    with pytest.raises(InputError, match=r"structure 2 .* never saw Ge"):
+        predict(untrained(DESIGN), [crystal(), crystal(), bulk("Ge")], device="cpu")
+    with pytest.raises(InputError, match="GPU ran out of memory"):
+        predict(untrained(DESIGN), crystal(), device="cpu")
+
+
 def jump(calculator, cutoff, others):
     energies = [
         results(calculator, Atoms(f"Si{len(others) + 1}", [[-cutoff + side, 0, 0], *others]))["energy"]
@@ -102,8 +147,8 @@ def test_energy_and_forces_do_not_jump_at_a_cutoff_as_the_published_form_does(un
     assert jump(exact, cutoff, cluster) < 1e-7
     assert jump(exact, cutoff, cluster[:1]) < 1e-7
     assert jump(MatRISCalculator(untrained(DESIGN.published()), dtype="float64"), cutoff, cluster) > 1e-4
-    inside, outside = (results(exact, Atoms("Si4", [[s - cutoff, 0, 0], *cluster]))["forces"] for s in (1e-7, -1e-7))
-    assert inside == pytest.approx(outside, abs=1e-6)
+    inside, outside = (results(exact, Atoms("Si4", [[s - cutoff, 0, 0], *cluster]))["forces"] for s in (1e-9, -1e-9))
+    assert inside == pytest.approx(outside, abs=1e-7)
 
 
 def bent(angle):

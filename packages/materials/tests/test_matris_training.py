@@ -23,6 +23,7 @@ from heptad.materials.matris import evaluate, load_model, model, predict, save_m
 from heptad.materials.matris.learning.denoising import Denoiser
 from heptad.materials.matris.learning.soap import Soap
 from heptad.materials.matris.learning.start import fit_references
+from heptad.materials.matris.plots import plot_predictions
 from heptad.materials.matris.preparing import split
 from heptad.materials.matris.synthetic import alloy_frames
 from heptad.shared.errors import ComputationError, InputError
@@ -109,7 +110,9 @@ def test_it_trains_on_the_labels_that_exist_and_says_what_is_missing(frames):
         return [{"energy": labels["energy"]}, {"forces": labels["forces"]} | moments, {}][number % 3]
 
     notes = []
-    trained = train(relabelled(frames, patchy), updates=120, learning_rate=5e-3, magmoms_weight=5, on_note=notes.append, **TINY)
+    trained = train(
+        relabelled(frames, patchy), updates=120, learning_rate=5e-3, magmoms_weight=5, on_note=notes.append, **TINY
+    )
     assert trained.labels == ("energy", "forces", "magmoms")
     assert any("33 of 50 frames lack forces" in note for note in notes)
     assert "No frame has a stress." in notes
@@ -150,6 +153,48 @@ def test_denoising_needs_no_labels_and_leaves_a_model_to_fine_tune(frames, tmp_p
         MatRISCalculator(tmp_path)
     tuned = train(frames, start=tmp_path, updates=1, device="cpu")
     assert (weights(tuned) - weights(pretrained)).abs().max() < 0.01
+
+
+def test_denoising_a_trained_model_leaves_no_stale_energies(frames, folder):
+    denoised = train(frames[:4], start=folder, updates=1, denoise=1, device="cpu")
+    with pytest.raises(InputError, match="fine-tune it"):
+        MatRISCalculator(denoised)
+    raised = relabelled(frames[:4], lambda n, atoms, labels: {"energy": labels["energy"] + 8})
+    again, fresh = train(raised, start=denoised, updates=1, device="cpu"), train(raised, updates=1, **TINY)
+    assert again.references == pytest.approx(fresh.references)
+
+
+def test_validation_scores_only_what_is_learnt_and_notes_say_what_is_left_open(frames, folder):
+    forces = relabelled(frames[:4], lambda n, atoms, labels: {"forces": labels["forces"]})
+    silver = bulk("Ag")
+    silver.calc = SinglePointCalculator(silver, forces=np.zeros((1, 3)))
+    run = train([*forces, silver], validation=frames[4:6], start=folder, updates=1, device="cpu").training
+    assert run["history"][0]["score"] == pytest.approx(-10 * run["validation"]["forces"])
+    assert any("still gives energy, stress" in note for note in run["notes"])
+    assert any("No energy is learnt for Ag," in note for note in run["notes"])
+    with pytest.raises(InputError, match=r"no validation frame has a label that is learnt \(forces\)"):
+        train(forces, validation=relabelled(frames[:1], lambda *_: {"energy": 1.0}), updates=1, **TINY)
+
+
+def test_a_bad_frame_is_named_by_its_place_among_those_given(frames):
+    spoilt = [atoms.copy() for atoms in frames[:20]]
+    for number in (19, 12):
+        spoilt[number].positions[1] = spoilt[number].positions[0]
+        with pytest.raises(InputError, match=f"structure {number} .* on top"):
+            train(spoilt, updates=1, denoise=1, **TINY)
+
+
+def test_the_call_that_began_a_run_resumes_it_with_numpys_numbers_and_under_no_grad(frames, tmp_path):
+    options = {"preset": "small", "cutoff": np.float32(3), "width": np.int64(8), "seed": np.int64(1), "device": "cpu"}
+    with torch.no_grad():
+        train(frames[:4], out=tmp_path, updates=1, **options)
+    assert train(frames[:4], out=tmp_path, updates=2, resume=True, **options).training["updates"] == 2
+
+
+def test_forces_that_differ_by_rounding_can_be_drawn():
+    dimer = Atoms("Cu2")
+    dimer.calc = SinglePointCalculator(dimer, energy=0.0, forces=[[1, 0, 0], [-1 - 2e-16, 0, 0]])
+    assert sum(bar.get_height() for bar in plot_predictions([dimer]).axes[1].patches) == 2
 
 
 def test_the_denoisers_displacements_turn_with_the_atoms(frames, folder):
@@ -236,6 +281,7 @@ def test_the_commands_train_predict_and_evaluate_from_files(run, frames, tmp_pat
         (["train", "DATA", "--out", "NEW", "--angle-cutoff", "6"], "at most the cutoff"),
         (["train", "DATA", "--out", "NEW", "--learning-rate", "nan"], "--learning-rate must be above 0"),
         (["train", "DATA", "--out", "NEW", "--minutes", "0"], "minutes must be a positive"),
+        (["train", "DATA", "--out", "NEW", "--seed", 2**64], "--seed must be below"),
         (["train", "DATA", "--out", "NEW", "--resume"], "no checkpoint"),
         (["train", "DATA", "--out", "NEW", "--from", "MODEL", "--width", "64"], "cannot become 64"),
         (["train", "DATA", "--out", "MODEL", "--from", "MODEL"], "also an input"),
@@ -243,12 +289,14 @@ def test_the_commands_train_predict_and_evaluate_from_files(run, frames, tmp_pat
         (["train", "WATER", "--out", "NEW"], "no frame has an energy"),
         (["predict", "MODEL", "WATER"], "frame 0: the model never saw H, O"),
         (["predict", "MODEL", "DATA", "--out", "DATA"], "also an input"),
+        (["predict", "MODEL", "WATER", "--out", "CIF"], "would not keep the results"),
         (["predict", "NEW", "DATA"], "no such model"),
         (["evaluate", "MODEL", "WATER"], "no frame has an energy"),
     ],
 )
 def test_bad_input_is_named(run, frames, folder, tmp_path, arguments, cause):
     paths = {"DATA": tmp_path / "a.extxyz", "WATER": tmp_path / "w.xyz", "NEW": tmp_path / "new", "MODEL": folder}
+    paths["CIF"] = tmp_path / "out.cif"
     ase.io.write(paths["DATA"], frames[:4])
     ase.io.write(paths["WATER"], molecule("H2O"))
     assert cause in run(*[paths.get(word, word) for word in arguments], status=2)

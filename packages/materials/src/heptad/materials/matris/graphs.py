@@ -40,7 +40,11 @@ class Graph:
 
     def to(self, device: torch.device, dtype: torch.dtype) -> "Graph":
         """Return the graph on a device, with its lengths in a precision."""
-        moved = {k: v.to(device, dtype if v.is_floating_point() else v.dtype) for k, v in vars(self).items()}
+        # Autograd refuses a tensor that was made under `inference_mode`, and takes a copy of it.
+        moved = {
+            name: part.to(device, dtype if part.is_floating_point() else part.dtype, copy=part.is_inference())
+            for name, part in vars(self).items()
+        }
         return replace(self, **moved)
 
 

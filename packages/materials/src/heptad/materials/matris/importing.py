@@ -176,7 +176,7 @@ def _heads(source: _Source, design: Architecture) -> dict[str, Tensor]:
 
 
 def _block(source: _Source, number: int, design: Architecture) -> dict[str, Tensor]:
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for graph in ("line", "atom"):
         theirs = f"interaction_block.{number}.attn_block_{graph}_graph"
         logits = [source.matrix(f"{theirs}.{side}_weight_linear") for side in ("target", "source")]
@@ -205,7 +205,7 @@ def _gated(source: _Source, theirs: str, ours: str, order: list[list[int]], desi
     def both(name: str) -> list[Tensor]:
         return [source(f"{theirs}.{name.format(half)}") for half in ("core", "gate")]
 
-    parts = torch.cat(both("mlp_{}.layers.0.weight")).T.split(design.width)
+    parts = torch.split(torch.cat(both("mlp_{}.layers.0.weight")).T, design.width)
     weights = {f"{ours}.first.{k}": torch.cat([parts[part] for part in own]) for k, own in enumerate(order)}
     rows = ["mlp_{}.layers.0.bias", "mlp_{}.layers.3.bias", "{}_norm.weight", "{}_norm.bias"]
     affine = torch.stack([torch.cat(both(row)) for row in rows[: 3 + (design.norm == "layer")]])

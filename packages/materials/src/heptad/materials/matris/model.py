@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,14 +53,20 @@ def is_trained(model: Model) -> bool:
     return bool({"energy", "forces", "stress"} & {*model.labels})
 
 
+def check_elements(model: Model, atoms: Atoms, number: int | None = None) -> None:
+    """Refuse a structure with an element that the model never saw."""
+    if unknown := [s for z in np.unique(atoms.numbers) if (s := chemical_symbols[z]) not in model.elements]:
+        known = ", ".join(model.elements) if len(model.elements) <= 20 else f"{len(model.elements)} others"
+        raise InputError(
+            f"{place_of(atoms, number)}: the model never saw {', '.join(unknown)}; it was trained on {known}"
+        )
+
+
 def graph_of(model: Model, atoms: Atoms, number: int | None = None) -> Graph:
     """Return the graph of a structure that the model can take."""
+    check_elements(model, atoms, number)
     design = model.network.design
     try:
-        unknown = [s for z in np.unique(atoms.numbers) if (s := chemical_symbols[z]) not in model.elements]
-        if unknown:
-            known = ", ".join(model.elements) if len(model.elements) <= 20 else f"{len(model.elements)} others"
-            raise InputError(f"the model never saw {', '.join(unknown)}; it was trained on {known}")
         graph = build_graph(atoms, design.cutoff, design.angle_cutoff)
         _check_memory(graph, model.network)
     except InputError as error:
@@ -79,9 +86,19 @@ def _check_memory(graph: Graph, network: Network) -> None:
         )
 
 
+@contextmanager
+def within_gpu_memory() -> Iterator[None]:
+    """Say what to do when a GPU's memory runs out, which cannot be told beforehand."""
+    try:
+        yield
+    except torch.cuda.OutOfMemoryError:
+        raise InputError("the GPU ran out of memory; take fewer atoms or a smaller model, or --device cpu") from None
+
+
 def in_batches(graphs: Iterable[Graph], network: Network) -> Iterator[list[Graph]]:
     """Group graphs, in order, into batches of bounded memory."""
-    most, batch, rows = BATCH_CHANNELS[network.scale.is_cpu] // network.design.width, [], 0
+    most, rows = BATCH_CHANNELS[network.scale.is_cpu] // network.design.width, 0
+    batch: list[Graph] = []
     for graph in graphs:
         size = graph.rows + len(graph.numbers)
         if batch and rows + size > most:
@@ -96,7 +113,7 @@ def in_batches(graphs: Iterable[Graph], network: Network) -> Iterator[list[Graph
 def compute(model: Model, graphs: Sequence[Graph]) -> list[dict[str, Any]]:
     """Return each structure's results under ASE's names. Sums over atoms and bonds are taken in float64."""
     network, graph = model.network, join(graphs)
-    with torch.inference_mode(False), torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad(), within_gpu_memory():
         moved = graph.to(network.scale.device, network.scale.dtype)
         vectors = moved.vectors.clone().requires_grad_()
         own, moments = network(Wiring(moved), vectors, "magmoms" in model.labels)

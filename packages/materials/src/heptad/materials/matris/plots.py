@@ -70,7 +70,9 @@ def plot_predictions(structures: Sequence[Atoms]) -> Figure:
     left.plot([atoms.calc.results["energy"] / len(atoms) for atoms in structures], ".")
     left.set(xlabel="structure", ylabel="energy, eV/atom")
     left.locator_params(axis="x", integer=True, min_n_ticks=1)
-    right.hist(np.concatenate([np.linalg.norm(atoms.calc.results["forces"], axis=1) for atoms in structures]), bins=40)
+    sizes = np.concatenate([np.linalg.norm(atoms.calc.results["forces"], axis=1) for atoms in structures])
+    # Forces that symmetry makes equal differ by rounding, which leaves no room for bins between them.
+    right.hist(sizes, bins=40, range=(0, max(sizes.max(), 1e-3)))
     right.set(xlabel="force on an atom, eV/Å", ylabel="atoms")
     return figure
 

@@ -15,7 +15,7 @@ from heptad.shared.files import PathLike
 
 from ..frames import Labels, as_atoms, labels_of, without_labels
 from .contacts import Contact, closest_contact, limits_of
-from .model import Model, compute, graph_of, in_batches
+from .model import Model, check_elements, compute, graph_of, in_batches
 from .sources import Source, frames_from
 from .storage import ready
 
@@ -27,6 +27,9 @@ def results_of(
     model: Model, structures: Sequence[Atoms], on_progress: Progress | None = None
 ) -> Iterator[tuple[dict[str, Any], Contact | None]]:
     """Give each structure's results and its closest contact, computed in batches."""
+    # The last structure's elements must not be refused after all others were computed.
+    for number, atoms in enumerate(structures):
+        check_elements(model, atoms, number)
     limits, done = limits_of(model.closest), 0
     for batch in in_batches((graph_of(model, atoms, n) for n, atoms in enumerate(structures)), model.network):
         yield from zip(compute(model, batch), (closest_contact(limits, graph) for graph in batch), strict=True)

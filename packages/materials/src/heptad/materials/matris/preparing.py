@@ -1,7 +1,7 @@
 """What comes before the first update: the split, and a model that fits the frames."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -46,21 +46,24 @@ def fresh_model(design: Architecture, seed: int) -> Model:
     return Model(network, (), (), np.zeros(ELEMENTS), no_distances())
 
 
-def fitted_to(model: Model, frames: Sequence[Atoms], labels: Sequence[str]) -> tuple[Model, list[str]]:
-    """Return the model with the frames' elements, distances, force scale and references, and remarks on them."""
-    present = {chemical_symbols[z] for atoms in frames for z in set(atoms.numbers)}
-    trained, notes = is_trained(model), []
-    if trained and (new := present - {*model.elements}):
-        notes.append(f"New to the model, and learnt from these frames alone: {', '.join(sorted(new))}.")
-    if trained and "energy" in labels and (others := len({*model.elements} - present)):
-        notes.append(f"The model's other {others} elements stay usable, but will drift and keep their old energy zero.")
+def fitted_to(
+    model: Model, frames: Sequence[Atoms], numbers: Sequence[int], labels: Sequence[str]
+) -> tuple[Model, list[str]]:
+    """Return the model with the frames' elements, distances, force scale and references, and remarks on them.
+
+    `numbers` are the frames' places among the user's, for messages.
+    """
+    # Denoising alone moves the features from under the heads, and so undoes what a model had learnt of labels.
+    if not (trained := is_trained(model) and bool(labels)):
+        model = replace(model, elements=(), labels=(), references=np.zeros(ELEMENTS))
+    notes = _left_open(model, frames, labels)
     model = replace(
         model,
-        elements=tuple(sorted(present.union(model.elements if trained else ()), key=atomic_numbers.__getitem__)),
+        elements=tuple(sorted(_elements(frames).union(model.elements), key=atomic_numbers.__getitem__)),
         labels=tuple(dict.fromkeys([*model.labels, *labels])),
         closest=model.closest.copy(),
     )
-    notes += _measure(model, frames)
+    notes += _measure(model, frames, numbers)
     if not trained and "forces" in labels:
         sizes = [np.sqrt(np.square(a.calc.results["forces"]).mean()) for a in frames if "forces" in a.calc.results]
         model.network.scale.fill_(float(np.clip(np.mean(sizes), 0.05, 2)))
@@ -71,10 +74,32 @@ def fitted_to(model: Model, frames: Sequence[Atoms], labels: Sequence[str]) -> t
     return model, notes
 
 
-def _measure(model: Model, frames: Sequence[Atoms]) -> list[str]:
+def _elements(frames: Iterable[Atoms]) -> set[str]:
+    return {chemical_symbols[z] for atoms in frames for z in set(atoms.numbers)}
+
+
+def _left_open(start: Model, frames: Sequence[Atoms], labels: Sequence[str]) -> list[str]:
+    """Say what the new model will answer for, although these frames do not settle it."""
+    present, known, notes = _elements(frames), {*start.elements}, []
+    if known and (new := present - known):
+        notes.append(f"New to the model, and learnt from these frames alone: {', '.join(sorted(new))}.")
+    if "energy" in labels and (others := len(known - present)):
+        notes.append(f"The model's other {others} elements stay usable, but will drift and keep their old energy zero.")
+    if dropped := [name for name in start.labels if name not in labels]:
+        notes.append(f"The model still gives {', '.join(dropped)}, but without these labels it will drift unchecked.")
+    zeroed = _elements(a for a in frames if "energy" in labels and "energy" in a.calc.results)
+    if labels and (unset := present - zeroed - (known if "energy" in start.labels else set())):
+        notes.append(
+            f"No energy is learnt for {', '.join(sorted(unset))}, so compare the model's energies only within one "
+            "composition."
+        )
+    return notes
+
+
+def _measure(model: Model, frames: Sequence[Atoms], numbers: Sequence[int]) -> list[str]:
     """Note the closest distances, and say where the cutoffs do not suit the frames."""
     atoms = bonds = angles = 0
-    for number, frame in enumerate(frames):
+    for number, frame in zip(numbers, frames, strict=True):
         graph = graph_of(model, frame, number)
         note_distances(model.closest, graph)
         atoms, bonds, angles = atoms + len(frame), bonds + len(graph.ends), angles + len(graph.arms)

@@ -36,11 +36,13 @@ class Recipe:
             if name != "optimizer" and not (math.isfinite(value) and value >= 0 and (value > 0 or not positive)):
                 bound = "above" if positive else "at least"
                 raise InputError(f"--{name.replace('_', '-')} must be {bound} 0, not {value}")
+        if self.seed >= 1 << 63:
+            raise InputError(f"--seed must be below 2^63, not {self.seed}")
         if self.denoise > 1:
             raise InputError(f"--denoise is a share of the budget, from 0 to 1, not {self.denoise}")
 
     def schedule(self, fraction: float) -> float:
-        """Return the factor on the rate: a short rise and half a cosine, for denoising and then again for the labels."""
+        """Return the factor on the rate: a short rise and half a cosine, for denoising and again for the labels."""
         part = fraction / self.denoise if fraction < self.denoise else (fraction - self.denoise) / (1 - self.denoise)
         return min((part + 0.001) / 0.03, 0.5 + 0.5 * math.cos(math.pi * part))
 
@@ -60,13 +62,14 @@ def choose_design(
     name: str | None, sizes: Mapping[str, Any], smooth: bool | None, start: Architecture | None
 ) -> Architecture:
     """Return a preset with its changes, or the architecture of the model that is fine-tuned."""
-    if start is None:
+    if name or start is None:
         base = preset(name or "small")
         within = {"angle_cutoff": min(base.angle_cutoff, sizes.get("cutoff", math.inf))}
         design = replace(base, **(within | dict(sizes)))
-        return design.published() if smooth is False else design
-    wanted = ({size: getattr(preset(name), size) for size in SIZES} if name else {}) | dict(sizes)
-    for size, value in wanted.items():
+        if start is None:
+            return design.published() if smooth is False else design
+        sizes = {size: getattr(design, size) for size in SIZES}
+    for size, value in sizes.items():
         if value != getattr(start, size):
             raise InputError(
                 f"the model has {size.replace('_', ' ')} {getattr(start, size)}, which cannot become {value}; "

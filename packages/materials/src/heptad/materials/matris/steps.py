@@ -16,14 +16,14 @@ from .graphs import Graph, join
 from .learning.denoising import Denoiser, draw_noise
 from .learning.objective import Loss, Weights, exact_gradient, nudged_gradient, terms_of
 from .learning.soap import Soap
-from .model import Model, graph_of, in_batches
+from .model import Model, graph_of, in_batches, within_gpu_memory
 from .predicting import compare, results_of
 from .recipes import Recipe
 
 
 @dataclass
 class Learner:
-    """`labelled` are the training frames with a label of some weight, and `frames` are all of them."""
+    """`labelled` are the training frames with one of the labels `learnt`, and `frames` are all of them."""
 
     model: Model
     loss: Loss
@@ -32,16 +32,17 @@ class Learner:
     frames: Sequence[Atoms]
     labelled: Sequence[Atoms]
     validation: Sequence[Atoms]
+    learnt: Sequence[str]
 
     @property
     def weights(self) -> Weights:
         return Weights(*(getattr(self.recipe, f"{name}_weight") for name in Weights._fields))
 
-    def optimizer(self, moments: bool) -> torch.optim.Optimizer:
+    def optimizer(self) -> torch.optim.Optimizer:
         """Return an optimiser of the weights that the run can reach, so that no other decays."""
         network, recipe = self.model.network, self.recipe
         last = f"blocks.{network.design.blocks - 1}"
-        idle = [f"{last}.line_refinement.edge_"] + ["moment_head"] * (not moments)
+        idle = [f"{last}.line_refinement.edge_"] + ["moment_head"] * ("magmoms" not in self.learnt)
         idle += [] if recipe.denoise else [f"{last}.atom_refinement.edge_", "denoiser"]
         named: list[tuple[str, nn.Parameter]] = [
             *network.named_parameters(),
@@ -54,7 +55,7 @@ class Learner:
                 (matrices if p.ndim > 1 and not name.endswith(("elements", "affine")) else others).append(p)
         if recipe.optimizer == "soap":
             return Soap(matrices, others, recipe.learning_rate, recipe.weight_decay)
-        groups = [{"params": matrices}, {"params": others, "weight_decay": 0.0}]
+        groups: list[dict[str, Any]] = [{"params": matrices}, {"params": others, "weight_decay": 0.0}]
         return torch.optim.AdamW(groups, recipe.learning_rate, weight_decay=recipe.weight_decay, foreach=True)
 
     def warm_up(self) -> None:
@@ -64,6 +65,7 @@ class Learner:
             nudged_gradient(network, self.loss, self._joined([graph] * min(self.recipe.batch_size, 2)), {}, 1)
             network.zero_grad()
 
+    @within_gpu_memory()
     def step(self, batch: Batch) -> float:
         """Leave the gradient of the batch's mean loss. A large batch goes through in parts."""
         generator, network = np.random.default_rng(batch.seed), self.model.network
@@ -88,7 +90,8 @@ class Learner:
         # Without this, the kernels would work out the weights' gradients along with the forces.
         self.model.network.requires_grad_(False)
         try:
-            truth = [atoms.calc.results for atoms in self.validation]
+            # The error of an energy that is not learnt is that of an arbitrary zero, and would choose the weights.
+            truth = [{k: v for k, v in atoms.calc.results.items() if k in self.learnt} for atoms in self.validation]
             errors = compare(self.validation, truth, results_of(self.model, self.validation)).mae
         except ComputationError:
             return {"score": np.nan}

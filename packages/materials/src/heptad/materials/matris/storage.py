@@ -60,7 +60,7 @@ def ready(model: Model | PathLike, device: str, dtype: str) -> Model:
     """Return a frozen copy of a model, on a device and in a precision, to compute with."""
     if dtype not in DTYPES:
         raise InputError(f"the precision must be float32 or float64, not {dtype!r}")
-    where = choose_device(device)
+    where = choose_device(str(device))
     if where.type == "mps" and dtype == "float64":
         raise InputError("device mps has no float64; pass --device cpu")
     with torch.inference_mode(False):

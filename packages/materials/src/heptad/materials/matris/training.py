@@ -31,6 +31,7 @@ from .storage import load_model, save_model
 MOST_HISTORY = 200
 
 
+@torch.inference_mode(False)  # which also undoes a caller's `no_grad`
 def train(
     frames: Source,
     *,
@@ -59,9 +60,9 @@ def train(
     """
     if unknown := settings.keys() - {*SIZES, *Recipe.__dataclass_fields__}:
         raise TypeError(f"train() got an unexpected keyword argument {unknown.pop()!r}")
-    given = {name: value for name, value in settings.items() if value is not None}
+    given = {name: v.item() if isinstance(v, np.generic) else v for name, v in settings.items() if v is not None}
     sizes = {name: given.pop(name) for name in SIZES if name in given}
-    folder = None if out is None else Path(out)
+    folder, device = None if out is None else Path(out), str(device)
     base, continued = _base(folder, start, resume)
     if base and continued:
         given = base.training["recipe"] | given
@@ -82,8 +83,8 @@ def train(
     wanted = [name for name in UNITS if getattr(recipe, f"{name}_weight") and recipe.denoise < 1]
     if check_stress and "stress" in wanted and (remark := reading.check_stress(found + (others or []))):
         tell(remark)
-    everything, labelled, held_out = _parts(found, others, wanted, recipe)
-    learnt = [name for name in wanted if any(name in atoms.calc.results for atoms in labelled)]
+    everything, labelled, held_out, learnt = _parts(found, others, wanted, recipe)
+    numbers = {id(atoms): number for own in (others or [], found) for number, atoms in enumerate(own)}
 
     model = base or fresh_model(design, recipe.seed)
     if design != model.network.design:
@@ -91,17 +92,17 @@ def train(
         model.network.load_state_dict(weights)
     model.network.to(loop.choose_device(device), torch.float32).requires_grad_(False)
     if not continued:
-        model, remarks = fitted_to(model, labelled, learnt)
+        model, remarks = fitted_to(model, labelled, [numbers[id(atoms)] for atoms in labelled], learnt)
         tell(*remarks)
-    for number, atoms in enumerate(held_out):
-        graph_of(model, atoms, number)
+    for atoms in held_out:
+        graph_of(model, atoms, numbers[id(atoms)])
     model.network.requires_grad_(True)
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(recipe.seed)
         denoiser = Denoiser(design.width).to(model.network.scale)
     # Denoising takes unlabelled frames too, but makes no element usable.
     usable = [atoms for atoms in everything if {*atoms.symbols} <= {*model.elements}] if recipe.denoise else labelled
-    learner = Learner(model, Loss(), denoiser, recipe, usable, labelled, held_out)
+    learner = Learner(model, Loss(), denoiser, recipe, usable, labelled, held_out, learnt)
     learner.warm_up()
     origin = model.training.get("start") if continued else "a model" if isinstance(start, Model) else start
     record = {"recipe": asdict(recipe), "frames": len(labelled), "validation_frames": len(held_out), "notes": notes}
@@ -109,7 +110,7 @@ def train(
     outcome = loop.train(
         model.network,
         learner.step,
-        optimizer=learner.optimizer("magmoms" in learnt),
+        optimizer=learner.optimizer(),
         samples=len(labelled),
         batch_size=min(recipe.batch_size, len(labelled)),
         validate=learner.validate,
@@ -153,22 +154,25 @@ def _base(folder: Path | None, start: Model | PathLike | None, resume: bool) -> 
 
 def _parts(
     frames: Sequence[Atoms], others: Sequence[Atoms] | None, wanted: Sequence[str], recipe: Recipe
-) -> tuple[list[Atoms], list[Atoms], list[Atoms]]:
-    """Return the frames that are not held out, those of them to fit, and those held out."""
+) -> tuple[list[Atoms], list[Atoms], list[Atoms], list[str]]:
+    """Return the frames that are not held out, those of them to fit, those held out, and the labels to learn."""
 
-    def useful(candidates: Sequence[Atoms]) -> list[Atoms]:
-        return [atoms for atoms in candidates if recipe.denoise == 1 or atoms.calc.results.keys() & wanted]
+    def useful(candidates: Sequence[Atoms], names: Sequence[str] = wanted) -> list[Atoms]:
+        return [atoms for atoms in candidates if recipe.denoise == 1 or atoms.calc.results.keys() & names]
 
     if not useful(frames):
         raise InputError(
             "no frame has an energy, forces, a stress or moments to learn from; name their keys, as with --energy-key. "
             "--denoise 1 pre-trains without labels"
         )
-    fitted, held_out = split(useful(frames)) if others is None else (useful(frames), useful(others))
-    if not held_out:
-        raise InputError("no validation frame has a label")
+    fitted, held_out = split(useful(frames)) if others is None else (useful(frames), others)
+    learnt = [name for name in wanted if any(name in atoms.calc.results for atoms in fitted)]
+    if not (held_out := useful(held_out, learnt)):
+        raise InputError(
+            f"no validation frame has a label that is learnt ({', '.join(learnt)}); give others with --validation"
+        )
     aside = {id(atoms) for atoms in held_out} - {id(atoms) for atoms in fitted}
-    return [atoms for atoms in frames if id(atoms) not in aside], fitted, held_out
+    return [atoms for atoms in frames if id(atoms) not in aside], fitted, held_out, learnt
 
 
 def _digest(frames: Sequence[Atoms]) -> str:

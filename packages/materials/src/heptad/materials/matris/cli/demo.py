@@ -1,7 +1,7 @@
 """`heptad matris demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -35,7 +35,7 @@ def demo(
 
     frames = alloy_frames(130, seed)
     with progress("Training") as show:
-        sizes = {"cutoff": 4.5, "angle_cutoff": 3.0, "batch_size": 2}
+        sizes: dict[str, Any] = {"cutoff": 4.5, "angle_cutoff": 3.0, "batch_size": 2}
         model = train(frames[:100], updates=updates, seed=seed, device=device, on_progress=show, **sizes)
     errors = evaluate(model, frames[100:], device=device)
     silicon = MatRISCalculator(SHIPPED / "si", device=device)

@@ -6,12 +6,15 @@ from typing import Annotated, Any
 import typer
 
 from heptad.shared.command import Json, Plot, note, progress, report
-from heptad.shared.files import check_outputs
+from heptad.shared.errors import InputError
+from heptad.shared.files import check_outputs, uncompressed_name
 from heptad.shared.pictures import save_figure
 
 from ..locations import model_files
 from .labelling import Frames, Reader, reads_frames
 from .options import Device, Dtype, Model, error_rows
+
+WITH_RESULTS = (".extxyz", ".xyz", ".traj", ".db", ".json")
 
 
 def predict(
@@ -34,6 +37,8 @@ def predict(
     structures = frames.read_structures(file, index=index, format=format)
     if out:
         frames.check_writable(out, len(structures))
+        if uncompressed_name(out).suffix.lower() not in WITH_RESULTS:
+            raise InputError(f"{out}: would not keep the results; end the name in one of {', '.join(WITH_RESULTS)}")
     from .. import predicting
 
     with progress("Predicting") as show:

@@ -29,7 +29,7 @@ def gated(
         y = y - y.mean(-1, keepdim=True)
     y = y * (y.square().mean(-1, keepdim=True) + epsilon).rsqrt() * gain
     core, gate = y + shift[0] if shift else y
-    return functional.silu(core) * gate.sigmoid()
+    return functional.silu(core) * torch.sigmoid(gate)
 
 
 def attend(logits: Tensor, messages: Tensor, weights: Tensor, edges: Tensor, nodes: int, smooth: bool) -> Tensor:
