@@ -177,7 +177,7 @@ def _read_restart(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     if not path.exists():
         raise InputError(f"{path}: is missing, so the run cannot be resumed; leave out --resume to start again")
     try:
-        with safe_open(path, framework="np") as saved:  # type: ignore[no-untyped-call]
+        with safe_open(path, framework="np") as saved:
             notes, names = saved.metadata() or {}, saved.keys()
             arrays = {name: saved.get_tensor(name) for name in names}
         if notes["checksum"] != _checksum(notes["heptad-dynamics"], arrays):

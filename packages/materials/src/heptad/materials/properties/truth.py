@@ -109,8 +109,8 @@ def _from_table(structures: Sequence[Atoms], path: PathLike, wanted: Mapping[str
 def _rows(structures: Sequence[Atoms], table: Table) -> list[int | None]:
     """Return each structure's row, by its identifier or by its number in its file, counted from 0."""
     places: dict[str, int] = {}
-    for row, name in enumerate(table.columns["material_id"]):
-        if name and places.setdefault(name, row) != row:
+    for row, identifier in enumerate(table.columns["material_id"]):
+        if identifier and places.setdefault(identifier, row) != row:
             raise table.error(row, "material_id", "is there twice")
     heading = re.sub(r"[(\[].*|\W", "", table.headings["material_id"].casefold())
     one_file = len({atoms.info.get(FILE) for atoms in structures}) == 1
