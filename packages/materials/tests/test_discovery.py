@@ -190,6 +190,11 @@ def test_true_values_are_never_shifted_by_a_row_or_a_unit(tmp_path):
             read(f"id,{heading}\n1,10\n", rows, hull_distance=heading)
 
 
+def test_structures_without_a_true_value_are_counted():
+    result = discover([alloy()] * 3, EMT(), References(ELEMENTS), truth=Truth([0.1, None, 0.2]), steps=0)
+    assert result.remarks == ("1 of 3 have no true value, and are not scored.",)
+
+
 def test_raw_energies_are_not_scored_against_corrected_ones_in_silence():
     for key, remarks in (("e_form_per_atom_mp2020_corrected", 1), ("e_form_per_atom_uncorrected", 0)):
         truth = read_truth([alloy(**{key: 0.1})], formation_energy=key)

@@ -8,6 +8,7 @@ from types import ModuleType
 import ase.io
 import numpy as np
 import pytest
+import scipy.linalg
 from ase import Atoms, units
 from ase.build import bulk, fcc100, fcc111
 from ase.calculators.calculator import Calculator
@@ -175,11 +176,16 @@ def test_a_refusal_after_the_start_is_a_failure_of_the_search():
         relax(bulk("Cu", a=4), Choosy())
 
 
-def test_a_cell_that_hardly_changes_relaxes_without_warnings():
-    start = bulk("Cu", a=3.59, cubic=True) * 2
-    start.rattle(0.05, seed=0)
-    with warnings.catch_warnings(action="error"):
-        assert relax(start, "emt", steps=6).steps == 6
+@pytest.mark.parametrize(("error", "passed_on"), [(7.1e-13, False), (2e-3, True)])
+def test_scipys_warning_on_the_logarithm_is_passed_on_only_if_it_matters(monkeypatch, error, passed_on):
+    def warning(matrix, logm=scipy.linalg.logm):
+        warnings.warn(f"logm result may be inaccurate, approximate err = {error}", RuntimeWarning, stacklevel=1)
+        return logm(matrix)
+
+    monkeypatch.setattr(scipy.linalg, "logm", warning)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        relax(bulk("Cu", a=3.7), "emt", steps=1)
+    assert any("logm" in str(each.message) for each in caught) == passed_on
 
 
 def test_relaxed_structures_keep_the_names_of_their_files_and_frames(run, tmp_path):
@@ -196,6 +202,16 @@ def test_relaxed_structures_keep_the_names_of_their_files_and_frames(run, tmp_pa
     assert names(tmp_path / "in", "--index", 0) == ["a/x.xyz", "a/y.xyz", "b/x.xyz"]
     assert names(tmp_path / "in/a/y.xyz", "--index", "1:") == ["y@1", "y@2"]
     assert names(tmp_path / "in/a/y.xyz") == [None] * 3
+
+
+def test_a_format_that_needs_a_cell_is_refused_before_a_molecule_is_relaxed(run, tmp_path, monkeypatch):
+    ase.io.write(tmp_path / "in.xyz", Atoms("Cu2", [[0, 0, 0], [2, 0, 0]]))
+    calculator = EMT()
+    message = run(
+        "relax", provide(monkeypatch, calculator), tmp_path / "in.xyz", "--out", tmp_path / "POSCAR", status=2
+    )
+    assert "cannot be written as vasp" in message
+    assert not calculator.results
 
 
 def test_symmetry_does_not_tie_a_free_surface_to_a_held_one():

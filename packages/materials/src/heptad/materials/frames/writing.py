@@ -32,11 +32,12 @@ from .xyz import SELECTIVE
 _OPTIONS: dict[str, dict[str, Any]] = {"lammps-data": {"masses": True}, "vasp": {"direct": True}}
 
 
-def check_writable(path: PathLike, count: int) -> None:
-    """Refuse, before any work, a name whose format cannot hold `count` structures."""
+def check_writable(path: PathLike, count: int, *, like: Sequence[Atoms] = ()) -> None:
+    """Refuse, before any work, a name whose format cannot hold `count` structures, with cells `like` these."""
     if (format := _format(path, count)) != "extxyz":
-        # Some writers need more than a structure, such as pseudopotentials, or a package that is not installed.
-        _write(io.BytesIO(), path, format, [Atoms("Cu", cell=[3, 3, 3], pbc=True)])
+        # Some writers need more than positions, such as a cell, pseudopotentials, or a package that is not installed.
+        sample = min(like, key=lambda atoms: atoms.cell.rank, default=Atoms("Cu", cell=[3, 3, 3], pbc=True))
+        _write(io.BytesIO(), path, format, [_prepared(sample)])
 
 
 def write_structures(path: PathLike, structures: Any) -> None:

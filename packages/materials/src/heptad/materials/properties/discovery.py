@@ -236,6 +236,8 @@ def _remarks(
         yield f"{count:,} ended with atoms closer than any in the model's training, so their energies may be far off."
     if any(candidate.true_hull_distance is not None and candidate.hull_distance is None for candidate in done):
         yield "A true hull distance is scored only beside a true formation energy, or with compounds as references."
+    if 0 < (count := sum(x.true_formation_energy is x.true_hull_distance is None for x in done)) < len(done):
+        yield f"{count:,} of {len(done):,} have no true value, and are not scored."
     corrected = any(re.search("(?<!un)corrected", key, re.IGNORECASE) for key in truth.keys)
     if (references.corrected or corrected) and not mp2020:
         which = "references" if references.corrected else "true values"

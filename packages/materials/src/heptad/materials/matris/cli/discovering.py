@@ -65,7 +65,7 @@ def discover(
     output.check_files(out, [plot, relaxed], [file, truth, *references], spec)
     structures = read_structures(file, index=index, format=format)
     if relaxed:
-        check_writable(relaxed, len(structures))
+        check_writable(relaxed, len(structures), like=structures)
     true = read_truth(structures, truth, formation_energy=true_formation, hull_distance=true_hull, energy=true_energy)
     settings: dict[str, Any] = {"mp2020": mp2020, "fmax": fmax, "steps": steps, "jobs": jobs, "scheduler": scheduler}
     elements = {symbol for atoms in structures for symbol in atoms.symbols}

@@ -77,7 +77,7 @@ def relax(
     check_outputs([out, plot], inputs=[*frames.input_files(file), *model_files(spec)])
     structures = frames.read_structures(file, index=index, format=file_format)
     if out:
-        frames.check_writable(out, len(structures))
+        frames.check_writable(out, len(structures), like=structures)
     with progress("Relaxing") as advance, ExitStack() as stack:
         lone = len(structures) == 1 and scheduler is None
         # In this process, Ctrl-C ends the step and keeps the structure as it then is.
