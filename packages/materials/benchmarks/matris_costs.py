@@ -111,14 +111,14 @@ def scaling():
 
 
 def jumps(model, dtype):
-    """Return the largest change of the energy in 20 clusters, as an atom moves 2·10⁻⁸ Å across each cutoff."""
+    """Return the largest change of the energy in 20 clusters, as an atom moves 4·10⁻⁸ Å across each cutoff."""
     calculator, generator = MatRISCalculator(model, device="cpu", dtype=dtype), np.random.default_rng(0)
     design, largest = calculator.model.network.design, {}
     for name in ("cutoff", "angle_cutoff"):
         changes = []
         for _ in range(20):
             others = np.array([[1.6, 1.7, 0], [1.7, -1.2, 1.1]]) + generator.normal(0, 0.1, (2, 3))
-            sides = [[[side - getattr(design, name), 0, 0], [0, 0, 0], *others] for side in (-1e-8, 1e-8)]
+            sides = [[[side - getattr(design, name), 0, 0], [0, 0, 0], *others] for side in (-2e-8, 2e-8)]
             changes.append(np.ptp([calculator.get_potential_energy(Atoms("Si4", positions)) for positions in sides]))
         largest[name] = float(max(changes))
     return largest

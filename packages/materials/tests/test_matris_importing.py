@@ -48,6 +48,12 @@ def test_an_imported_checkpoint_gives_the_authors_results(tmp_path, config, dtyp
     assert ours.get_magnetic_moments() == pytest.approx(wanted["m"][0].detach().numpy(), abs=1e-5)
 
 
+def test_a_bond_just_as_long_as_the_cutoff_counts_as_it_does_for_the_authors(tmp_path):
+    theirs, structure = authors(tmp_path / "m.pth.tar"), AseAtomsAdaptor.get_structure(bulk("Cu", a=4.5, cubic=True))
+    wanted = theirs([theirs.graph_converter(structure)], task="e")["e"].item()
+    assert predict(tmp_path / "m.pth.tar", structure)[0].get_potential_energy() / 4 == pytest.approx(wanted, abs=2e-6)
+
+
 def test_the_command_saves_a_folder_that_refuses_elements_without_a_reference(run, tmp_path):
     authors(tmp_path / "m.pth.tar", reference_energy="MPtrj")
     record = run("import", tmp_path / "m.pth.tar", "--out", tmp_path / "model", "--json")

@@ -90,7 +90,7 @@ def test_a_result_is_the_same_alone_and_in_a_batch(untrained, design, dtype, tol
             assert value == pytest.approx(alone[key], abs=tolerance)
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
 def test_a_callers_torch_settings_change_nothing(untrained, mode):
     model = untrained(DESIGN)
     wanted = MatRISCalculator(model, device="cpu").get_forces(crystal())
@@ -133,10 +133,10 @@ def test_an_unknown_element_is_refused_before_any_structure_is_computed(untraine
         predict(untrained(DESIGN), crystal(), device="cpu")
 
 
-def jump(calculator, cutoff, others):
+def jump(calculator, cutoff, others, step=1e-9):
     energies = [
         results(calculator, Atoms(f"Si{len(others) + 1}", [[-cutoff + side, 0, 0], *others]))["energy"]
-        for side in (-1e-9, 1e-9)
+        for side in (-step, step)
     ]
     return abs(energies[1] - energies[0])
 
@@ -146,7 +146,7 @@ def test_energy_and_forces_do_not_jump_at_a_cutoff_as_the_published_form_does(un
     cluster = [[0, 0, 0], [1.5, 1.6, 0], [1.9, -1.1, 0.8]]
     assert jump(exact, cutoff, cluster) < 1e-7
     assert jump(exact, cutoff, cluster[:1]) < 1e-7
-    assert jump(MatRISCalculator(untrained(DESIGN.published()), dtype="float64"), cutoff, cluster) > 1e-4
+    assert jump(MatRISCalculator(untrained(DESIGN.published()), dtype="float64"), cutoff, cluster, 1e-7) > 1e-4
     inside, outside = (results(exact, Atoms("Si4", [[s - cutoff, 0, 0], *cluster]))["forces"] for s in (1e-9, -1e-9))
     assert inside == pytest.approx(outside, abs=1e-7)
 

@@ -67,7 +67,8 @@ def graph_of(model: Model, atoms: Atoms, number: int | None = None) -> Graph:
     check_elements(model, atoms, number)
     design = model.network.design
     try:
-        graph = build_graph(atoms, design.cutoff, design.angle_cutoff)
+        # The published form jumps at the cutoff, and its authors keep a bond of just that length, as round cells have.
+        graph = build_graph(atoms, design.cutoff + 1e-8 * (not design.smooth), design.angle_cutoff)
         _check_memory(graph, model.network)
     except InputError as error:
         raise InputError(f"{place_of(atoms, number)}: {error}") from None
@@ -113,7 +114,8 @@ def in_batches(graphs: Iterable[Graph], network: Network) -> Iterator[list[Graph
 def compute(model: Model, graphs: Sequence[Graph]) -> list[dict[str, Any]]:
     """Return each structure's results under ASE's names. Sums over atoms and bonds are taken in float64."""
     network, graph = model.network, join(graphs)
-    with torch.inference_mode(False), torch.enable_grad(), within_gpu_memory():
+    whole_precision = torch.autocast("cuda" if network.scale.is_cuda else "cpu", enabled=False)
+    with torch.inference_mode(False), torch.enable_grad(), whole_precision, within_gpu_memory():
         moved = graph.to(network.scale.device, network.scale.dtype)
         vectors = moved.vectors.clone().requires_grad_()
         own, moments = network(Wiring(moved), vectors, "magmoms" in model.labels)

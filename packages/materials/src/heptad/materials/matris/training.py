@@ -86,6 +86,11 @@ def train(
     everything, labelled, held_out, learnt = _parts(found, others, wanted, recipe)
     numbers = {id(atoms): number for own in (others or [], found) for number, atoms in enumerate(own)}
 
+    digests = {"frames": _digest(labelled), "validation": _digest(held_out)}
+    # A run that was killed before its first validation leaves its checkpoint beside an earlier run's model.
+    if base and continued and base.training.get("digests") != digests:
+        raise InputError(f"{folder}: holds a model from other frames or other settings; start without --resume")
+
     model = base or fresh_model(design, recipe.seed)
     if design != model.network.design:
         weights, model.network = model.network.state_dict(), fresh_model(design, 0).network
@@ -106,7 +111,7 @@ def train(
     learner.warm_up()
     origin = model.training.get("start") if continued else "a model" if isinstance(start, Model) else start
     record = {"recipe": asdict(recipe), "frames": len(labelled), "validation_frames": len(held_out), "notes": notes}
-    model.training = record | {"start": origin and Path(origin).name}
+    model.training = record | {"start": origin and Path(origin).name, "digests": digests}
     outcome = loop.train(
         model.network,
         learner.step,
@@ -124,7 +129,7 @@ def train(
         device=device,
         checkpoint=folder and folder / CHECKPOINT,
         resume=resume,
-        identity={**asdict(design), **asdict(recipe), "frames": _digest(labelled), "validation": _digest(held_out)},
+        identity={**asdict(design), **asdict(recipe), **digests},
         keep=(lambda: save_model(model, folder)) if folder else None,
         on_progress=on_progress,
     )
