@@ -4,6 +4,7 @@ Arrays are (features, patches, frames). With the frames last, every loop over th
 patches and a head's features are, and a block of frames stays in the processor's cache.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch import Tensor
 from heptad.shared.jit import kernel
 
 Array = NDArray[np.float32]
-_kernel = kernel("fast")
+_kernel: Callable[[Any], Any] = kernel("fast")
 _FRAMES = 32
 # erf(x) = 1 − (1 + a₁x + … + a₆x⁶)⁻¹⁶ to 3e-7, for x ≥ 0 (Abramowitz and Stegun, 7.1.28).
 _ERF = (0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638)
