@@ -1,0 +1,1 @@
+"""Interpretability and dynamics: the methods `input_dsa`, `codec` and `alphasteer`."""
