@@ -24,9 +24,9 @@ def write_digits(folder: Path, *, images: int, updates: int, seed: int, device: 
     digits = load_digits()
     order = np.random.default_rng(0).permutation(len(digits.images))
     small = torch.tensor(digits.images[order, None] / 16, dtype=torch.float32)
-    # Dark ink on white, so that a masked picture shows the paper where the channels look.
-    pixels = 1 - nn.functional.interpolate(small, SIZE, mode="bicubic").clamp(0, 1)
-    x, y = (pixels - 0.7) / 0.35, torch.tensor(digits.target[order])
+    # No mean is taken off, so the path starts from an empty, black page.
+    pixels = nn.functional.interpolate(small, SIZE, mode="bicubic").clamp(0, 1)
+    x, y = pixels / 0.5, torch.tensor(digits.target[order])
     sizes = {"in_chans": 1, "channels": [16, 32, 64, 64], "layers": [1, 1, 1, 1]}
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
@@ -54,7 +54,7 @@ def write_digits(folder: Path, *, images: int, updates: int, seed: int, device: 
     )
     if outcome.stopped == "interrupt":
         raise KeyboardInterrupt
-    preprocessing = {"input_size": [1, SIZE, SIZE], "crop_pct": 1.0, "mean": [0.7], "std": [0.35], "num_classes": 10}
+    preprocessing = {"input_size": [1, SIZE, SIZE], "crop_pct": 1.0, "mean": [0.0], "std": [0.5], "num_classes": 10}
     config = {"architecture": "resnet18", "num_classes": 10, "model_args": sizes, "pretrained_cfg": preprocessing}
     with atomic_write(folder / "model/config.json") as text, atomic_write(folder / "model/model.safetensors") as data:
         text.write(json.dumps(config, indent=2).encode())

@@ -113,7 +113,7 @@ def _walk(folder: Path, skipped: list[Path]) -> list[Path]:
 
     suffixes = {suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS}
     found: list[Path] = []
-    seen = {folder.resolve()}
+    seen = {folder.resolve(), *folder.resolve().parents}
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         places = {Path(parent, name).resolve(): name for name in folders if not name.startswith((".", "__MACOSX"))}
         folders[:] = sorted(name for place, name in places.items() if place not in seen)
@@ -158,8 +158,9 @@ def _looked_up(paths: list[Path], path: Path) -> list[str]:
     """Give each image the label of the row that shares the longest end of its path, with or without the suffix."""
     by_end: dict[tuple[str, ...], set[str]] = {}
     for file, label in _entries(read_table(path, _COLUMNS, required=["path", "label"])):
-        parts = tuple(part.casefold() for part in file.parts)
-        for start in range(len(parts) if label else 0):
+        parts = tuple(part.casefold() for part in file.parts if part != "..")
+        # A row that names a folder does not serve an image of the same name in another folder.
+        for start in range(max(1, len(parts) - 1) if label else 0):
             by_end.setdefault(parts[start:], set()).add(str(label))
     labels = []
     for image in paths:

@@ -25,8 +25,8 @@ def _depth(panels: Sequence[Any], result: Contributions) -> None:
     rows = list(depth_statistics(result).values())
     titles = {
         "sparsity": "Sparsity (Hoyer, median)",
-        "components": "Components for 95% of the variance",
-        "sign_correlation": "Correlation of positive with negative",
+        "components": "Components for 95% of variance",
+        "sign_correlation": "Correlation of the two signs",
         "completeness_error": "Completeness error (median)",
     }
     ticks = range(0, len(rows), -(-len(rows) // 16))
@@ -57,7 +57,7 @@ def _control(panels: Sequence[Any], result: Control) -> None:
         for name in dict.fromkeys(row["chosen_by"] for row in rows):
             points = np.array([(row["percent"], row[key]) for row in rows if row["chosen_by"] == name], float)
             axes.plot(*points.T, "o-", label=name, clip_on=False)
-        axes.set_title(f"{title}: accuracy relative to intact", fontsize=10)
+        axes.set_title(f"{title}: relative accuracy", fontsize=10)
         axes.set_xlabel(f"% of {result.layer} {'preserved' if result.preserve else 'zeroed'}", parse_math=False)
         axes.set_ylim(0, max(1.05, *(row[side] or 0 for row in rows for side in ("class", "others"))))
     panels[1].legend(frameon=False, title="Channels chosen by")
