@@ -189,7 +189,7 @@ def _between(angular: bool, align_inputs: bool, first: Pair, second: Pair) -> Di
 
 
 def _alike(systems: Sequence[System | tuple[Any, Any]]) -> tuple[list[Pair], bool]:
-    """Return (A, B) of one size, with inputs of the same names in one order, and whether the inputs differ in number."""
+    """Return (A, B) of one size, with named inputs in one order, and whether the inputs differ in number."""
     pairs = []
     order = next((system.input_names for system in systems if isinstance(system, System) and system.input_names), ())
     for system in systems:

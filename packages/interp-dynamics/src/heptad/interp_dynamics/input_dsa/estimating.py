@@ -58,5 +58,5 @@ class Settings:
         count = sum(max(0, len(piece) - lost) for piece in pieces)
         unknowns = 1 + (window * (d + m) if subspace else window * (d - m) + m)
         if count <= margin * unknowns:
-            return f"a window of {window} on {d} channels has {unknowns} unknowns, and the trials give only {count} windows"
+            return f"a window of {window} on {d} channels has {unknowns} unknowns, and there are only {count} windows"
         return None

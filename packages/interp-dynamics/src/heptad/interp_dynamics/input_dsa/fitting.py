@@ -10,8 +10,8 @@ from .preparing import Prepared
 from .recording import Recording
 from .system import System
 
-# Below this held-out R², a fit describes little but noise.
-POOR = 0.01
+# Below this held-out R², a fit describes little but noise. In few steps, the best of many fits reaches LUCK/steps.
+POOR, LUCK = 0.01, 16
 
 
 def fit(
@@ -54,12 +54,13 @@ def fit_prepared(
     model = states.model(states.rank)
     radius = np.abs(np.linalg.eigvals(model.A)).max()
     dropped = sum(len(piece) <= settings.lost(window) for piece in data.pieces)
+    poor = max(POOR, LUCK / sum(map(len, data.pieces)))
     remarks = {
         f"the data holds only {states.rank} of the {rank} states": states.rank < rank,
         f"{dropped} of {len(data.pieces)} trials are too short for the window of {window}": dropped > 0,
         "the inputs repeat themselves or each other, so A and B are not fully told apart": not states.excited,
         f"the fit is unstable (an eigenvalue has modulus {radius:.3f}), which inflates joint distances": radius > 1,
-        f"the fit predicts almost nothing of held-out data (R² {1 - (error or 0):.3f})": (error or 0) > 1 - POOR,
+        f"the fit predicts almost nothing of held-out data (R² {1 - (error or 0):.3f})": (error or 0) > 1 - poor,
         f"rank {rank} is the highest that is tried; try a larger --rank": not settings.rank and rank == RANKS[-1],
     }
     warnings = (*data.warnings, *(f"{name}: {remark}" for remark, holds in remarks.items() if holds))

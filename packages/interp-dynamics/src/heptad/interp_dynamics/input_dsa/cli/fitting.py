@@ -58,7 +58,7 @@ def fit(
     record = describe_system(system) | {"trials": len(data.outputs), "steps": data.steps}
     values = [f"{re:.3f} ± {im:.3f}i" if im else f"{re:.3f}" for re, im in record["eigenvalues"] if im >= 0]
     table = {
-        "Data": f"{len(data.outputs):,} trials, {data.steps:,} steps",
+        "Data": _extent(record["steps"], record["trials"]),
         "Outputs": _channels(system.output_names, len(system.C)),
         "Inputs": _channels(system.input_names, system.B.shape[1]),
         "Fit": f"{method}, window {system.window}, rank {system.rank}",
@@ -107,12 +107,17 @@ def predict(
         )
     for warning in found.warnings:
         note(f"Warning: {warning}")
-    record = {"trials": len(found.trials), "steps": sum(map(len, found.trials)), "free": found.free, "r2": found.r2}
+    steps = sum(map(len, found.trials))
+    record = {"trials": len(found.trials), "steps": steps, "free": found.free, "r2": found.r2}
     how = "from the inputs alone" if found.free else "each from the steps before it"
-    table: dict[str, object] = {"Predicted": f"{record['steps']:,} steps in {record['trials']:,} trials, {how}"}
+    table: dict[str, object] = {"Predicted": f"{_extent(steps, len(found.trials))}, {how}"}
     if found.r2 is not None:
         table["R²"] = f"{found.r2:.4g}"
     report(table | ({"Saved": out} if out else {}), record | {"warnings": found.warnings}, as_json=as_json)
+
+
+def _extent(steps: int, trials: int) -> str:
+    return f"{steps:,} steps in {trials:,} trial{'s' * (trials != 1)}"
 
 
 def _channels(names: tuple[str, ...] | None, count: int) -> str:
