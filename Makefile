@@ -22,6 +22,7 @@ DEMO_sciml := pde
 DEMO_snn := snn
 DEMO_neuro-eeg := eeg
 DEMO_materials := matris
+DEMO_interp-dynamics := dsa
 
 .PHONY: help install demo test lint build bench tox
 

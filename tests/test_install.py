@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -124,6 +125,27 @@ def test_materials_alone_from_its_wheel(source, tmp_path):
     result = json.loads(run(heptad, "matris", "predict", "universal", "relaxed.extxyz", "--json", cwd=tmp_path))
     assert result["structures"][0]["energy"] / 2 == pytest.approx(-5.42, abs=0.4)
     assert (tmp_path / "relax.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_interp_dynamics_alone_from_its_wheel(source, tmp_path):
+    for folder in ("shared", "packages/interp-dynamics"):
+        run(*UV, "build", "--out-dir", tmp_path / "dist", folder, cwd=source)
+    heptad = install(tmp_path, *(tmp_path / "dist").glob("*.whl"))
+    assert "heptad-materials" in run(heptad, "matris", "demo", cwd=tmp_path, status=2)
+    rng, y, rows = random.Random(0), 0, ["u,y"]
+    for u in (rng.gauss(0, 1) for _ in range(200)):
+        rows.append(f"{u},{y}")
+        y = 0.8 * y + u
+    (tmp_path / "log.csv").write_text("\n".join(rows))
+    result = json.loads(run(heptad, "dsa", "fit", "log.csv", "--plot", "fit.png", "--json", cwd=tmp_path))
+    assert result["eigenvalues"] == [pytest.approx([0.8, 0])]
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+    # The test environment's peers would hide a dependency that is not declared.
+    code = (
+        "from heptad.interp_dynamics import alphasteer, codec, input_dsa\n"
+        "[getattr(method, name) for method in (alphasteer, codec, input_dsa) for name in method.__all__]"
+    )
+    run(heptad.with_name("python"), "-c", code, cwd=tmp_path)
 
 
 @pytest.mark.skipif(shutil.which("git") is None, reason="needs git")

@@ -174,6 +174,7 @@ def test_tables_as_people_keep_them(tmp_path, text, options, outputs, inputs):
         ("1,2\n3,4\n", {}, "row of column names"),
         ("t,u,y\n0,1,2\n1,1,2\n1,1,2\n2,1,2\n", {}, "line 4.*even, rising"),
         ("u,y\n1,2\n3,high\n", {}, "line 3"),
+        ("u,y\n1,2\n3\n4,5\n", {}, "line 3: ends before the column 'number 2'"),
         ("u,y\n1,2\n", {"inputs": "v"}, "no column 'v'; it has 'u', 'y'"),
         ("u,y\n1,2\n", {"inputs": "u", "outputs": "u"}, "both"),
         ("u,y\n1,2\n", {"bin": 0.1}, "--bin does not apply"),
@@ -186,8 +187,8 @@ def test_tables_that_are_unclear_get_a_message(tmp_path, text, options, message)
 
 
 def test_groups_find_files_by_the_end_of_their_paths(tmp_path):
-    (table := tmp_path / "groups.csv").write_text("File;Condition\nday1\\a.npz;Drug\nday2/a;None\nB;drug\nc;\n")
-    files = [Path("/x/day2/a.npz"), Path("/x/day1/a.npz"), Path("b.csv.gz")]
+    (table := tmp_path / "groups.csv").write_text("File;Condition\nday1\\a.npz;Drug\nday2/a;None\nZoë;drug\nc;\n")
+    files = [Path("/x/day2/a.npz"), Path("/x/day1/a.npz"), Path("zoe\u0308.csv.gz")]
     assert read_groups(table, files) == ["None", "Drug", "Drug"]
     for name, message in (("c.npz", "no group"), ("d.npz", "no row for d.npz")):
         with pytest.raises(InputError, match=message):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from unicodedata import normalize
 
 from heptad.shared.errors import InputError
 from heptad.shared.files import PathLike, uncompressed_name
@@ -18,13 +19,13 @@ def read_groups(path: PathLike, files: Sequence[Path]) -> list[str]:
     table = read_table(path, COLUMNS, required=list(COLUMNS))
     rows: dict[tuple[str, ...], list[int]] = {}
     for row, cell in enumerate(table.columns["recording"]):
-        parts = PurePosixPath(cell.replace("\\", "/").casefold()).parts
+        parts = PurePosixPath(_loose(cell.replace("\\", "/"))).parts
         rows.setdefault(tuple(part for part in parts if part != ".."), []).append(row)
     spelling: dict[str, str] = {}
     labels, blanks = [], table.blanks("group")
     for file in files:
         forms = file.absolute(), uncompressed_name(file.absolute()), uncompressed_name(file.absolute()).with_suffix("")
-        whole = [tuple(part.casefold() for part in form.parts) for form in forms]
+        whole = [tuple(map(_loose, form.parts)) for form in forms]
         found = next((rows[parts[k:]] for k in range(len(whole[0])) for parts in whole if parts[k:] in rows), None)
         if found is None:
             raise InputError(f"{path}: has no row for {file}, in its column {table.headings['recording']!r}")
@@ -33,7 +34,12 @@ def read_groups(path: PathLike, files: Sequence[Path]) -> list[str]:
             # "None" is a fair name for a control group.
             if blanks[row] and table.columns["group"][row].casefold() != "none":
                 raise table.error(row, "group", f"gives {file.name} no group")
-            if table.columns["group"][row].casefold() != group.casefold():
+            if _loose(table.columns["group"][row]) != _loose(group):
                 raise table.error(row, "group", f"puts {file.name} in a second group; give its folder too")
-        labels.append(spelling.setdefault(group.casefold(), group))
+        labels.append(spelling.setdefault(_loose(group), group))
     return labels
+
+
+def _loose(text: str) -> str:
+    """macOS stores an accent apart from its letter, and a spreadsheet does not."""
+    return normalize("NFKC", text).casefold()

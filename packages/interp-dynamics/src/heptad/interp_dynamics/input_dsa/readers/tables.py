@@ -83,13 +83,13 @@ def _table(request: Request) -> Table:
     _, delimiter, line, header = max(guesses, key=lambda guess: guess[0])
     names = [heading.lstrip("#% ") if k == 0 else heading for k, heading in enumerate(header)]
     # The shared reader finds columns by their headings, and ours may repeat or be empty.
-    keys = [f"c{k}" for k in range(len(header))]
+    keys = [f"number {k + 1}" for k in range(len(header))]
     body = "".join(text.split("\n", line + 1)[line + 1 :])
     whole = parse_table(
         request.path,
         f"{delimiter.join(keys)}\n" + "\n" * line + body,
-        {"c0": ["c0"], keys[-1]: [keys[-1]]},
-        required=list({"c0", keys[-1]}),
+        {key: [key] for key in (keys[0], keys[-1])},
+        required=list({keys[0], keys[-1]}),
     )
     kept = [k for k, row in enumerate(whole.rows[1:]) if row != header and not row[0].startswith("#")]
     if kept and re.fullmatch(r"(grand )?total|sum|mean|average", whole.rows[kept[-1] + 1][0], re.IGNORECASE):
