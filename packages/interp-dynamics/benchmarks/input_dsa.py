@@ -115,22 +115,24 @@ def faults():
             theirs.append(their_distances(*pair)[0])
         return {"largest of any score": max(ours), "dsa-metric's median joint": float(np.median(theirs))}
 
-    def lengthened():
+    def lengthened(steps, peer=False, scale=False):
         ours, theirs = [], []
         for seed in SEEDS:
-            for k, (data, _, _) in enumerate(crossed_systems(seed, 16_000, repeats=1)):
-                both = data.select(steps=slice(1000)), data
-                short, long = (np.linalg.norm(fit(one, window=40, rank=20, check=False).B) for one in both)
+            for k, (data, _, _) in enumerate(crossed_systems(seed, 16 * steps, repeats=1)):
+                both = data.select(steps=slice(steps)), data
+                short, long = (np.linalg.norm(fit(one, window=40, rank=20, scale=scale, check=False).B) for one in both)
                 ours.append(long / short)
-                if k == seed % 4:
+                if peer and k == seed % 4:
                     short, long = (np.linalg.norm(their_fit(one, 40, 20)[1]) for one in both)
                     theirs.append(long / short)
         change = np.abs(np.array(ours) - 1)
         spread = {"median change": np.median(change), "largest": change.max(), "within 2%": (change <= 0.02).mean()}
-        return {"ratio": summary(ours), **spread, "dsa-metric's ratio": summary(theirs)}
+        return {"ratio": summary(ours), **spread} | ({"dsa-metric's ratio": summary(theirs)} if peer else {})
 
     yield "a rotated copy", rotated
-    yield "‖B‖ at 16,000 steps over ‖B‖ at 1,000", lengthened
+    yield "‖B‖ at 16,000 steps over ‖B‖ at 1,000", partial(lengthened, 1000, peer=True)
+    yield "the same without units", partial(lengthened, 1000, scale=True)
+    yield "‖B‖ at 64,000 steps over ‖B‖ at 4,000", partial(lengthened, 4000)
 
 
 def matrices_of(systems):

@@ -100,17 +100,25 @@ def _descend(A1: Array, A2: Array, starts: list[Array], fixed: Array, left: Arra
     """Lower ‖QA₁Qᵀ − A₂‖ over Q = fixed + left·W·right with W orthogonal, and return the best end.
 
     ⟨QA₁Qᵀ, A₂⟩ + ‖A₁‖‖A₂‖⟨Q, Q⟩ is convex in Q, so a Procrustes step on its gradient never raises the distance.
+    Such steps are short, so they get Nesterov's momentum, which is dropped whenever it overshoots.
     """
     # A multiple of the identity is the same in every basis, and without it the steps are longer.
     eye = np.eye(len(A1))
     A1, A2 = (A - np.trace(A) / len(A) * eye for A in (A1, A2))
     shift = 2 * np.linalg.norm(A1, 2) * np.linalg.norm(A2, 2) + 1e-300
-    Q, before = np.array(starts), np.inf
+    Q = np.array(starts)
+    last, gaps, run = Q.copy(), np.full(len(Q), np.inf), np.zeros(len(Q))
+    moving = np.arange(len(Q))
     for _ in range(MOST_ROUNDS):
-        Q = fixed + left @ polar(left.T @ (A2 @ Q @ A1.T + A2.T @ Q @ A1 + shift * Q) @ right.T) @ right
-        gaps = np.linalg.norm(Q @ A1 - A2 @ Q, axis=(1, 2))
-        if (gaps >= before * (1 - 1e-6)).all() or gaps.min() <= 1e-14 * np.sqrt(shift):
+        now, steps = Q[moving], run[moving]
+        Y = now + (steps / (steps + 3))[:, None, None] * (now - last[moving])
+        new = fixed + left @ polar(left.T @ (A2 @ Y @ A1.T + A2.T @ Y @ A1 + shift * Y) @ right.T) @ right
+        found = np.linalg.norm(new @ A1 - A2 @ new, axis=(1, 2))
+        fell = found < gaps[moving] * (1 - 1e-6)
+        kept = moving[fell]
+        last[kept], Q[kept], gaps[kept], run[moving] = now[fell], new[fell], found[fell], fell * (steps + 1)
+        moving = moving[fell | (steps > 0)]
+        if not len(moving) or gaps.min() <= 1e-14 * np.sqrt(shift):
             break
-        before = gaps
     best: Array = Q[gaps.argmin()]
     return best
