@@ -1,7 +1,6 @@
 """The refusal direction r of each layer. It points towards refusal."""
 
 from collections.abc import Sequence
-from os.path import commonprefix
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from heptad.shared.errors import ComputationError
 
 from .hooks import intervene
-from .running import Progress, Runner, Tokens, silent
+from .running import Progress, Runner, Tokens, shared_length, silent
 from .verdicts import REFUSAL
 
 # Prompts in an update, and Adam's step as a share of the activations' root mean square.
@@ -70,7 +69,7 @@ def learn_direction(
     with torch.enable_grad(), runner.evaluating(), intervene(runner.model, layers, rule) as hooks:
         for update in range(updates):
             chosen = [prompts[row] for row in rng.choice(len(prompts), min(BATCH, len(prompts)), replace=False)]
-            shared = len(commonprefix([tokens[:-1] for tokens in chosen])) * runner.can_share  # type: ignore[arg-type]
+            shared = shared_length(chosen) if runner.can_share else 0
             batch = runner.lay_out([tokens + target[:-1] for tokens in chosen], list(range(len(chosen))), shared)
             shares[:] = rng.uniform(0.6, 1.1, len(layers))
             if len(layers) > 1 and update % 2:

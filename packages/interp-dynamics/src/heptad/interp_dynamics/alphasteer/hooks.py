@@ -42,6 +42,7 @@ class Hooks:
         self.rule = rule
         self.prompt_length: int | None = None
         self._pass: _Pass | None = None
+        self._prompt_seen = False
 
     def begin(self, level: int, names: list[str], module: nn.Module, args: Any, kwargs: Mapping[str, Any]) -> None:
         if self._pass is not None and self._pass.level < level:
@@ -66,12 +67,14 @@ class Hooks:
         count = length if past == 0 or length > 1 else 0
         if self.prompt_length is not None:
             count = self.prompt_length - past
-        if count <= 0:
+        # Recurrent models, such as RWKV, keep a state that does not tell how many tokens it has seen.
+        if count <= 0 or (self._prompt_seen and past == 0 and length == 1 < count):
             return None
         if count > length:
             raise InputError(
-                "the gate needs a prompt's last token in its first pass; leave out prefill_chunk_size and guidance_scale"
+                "the gate needs the whole prompt in one pass; leave out prefill_chunk_size and guidance_scale"
             )
+        self._prompt_seen = True
         positions = torch.arange(length, device=hidden.device)
         prompt = (positions < count).expand(batch, length)
         if mask is not None:
@@ -89,6 +92,7 @@ class Hooks:
             named = [kwargs.get(name) for name in ("attention_mask", "inputs_embeds", "input_ids", "inputs")]
             lengths = (given.shape[1] for given in (*named, *args[:1]) if isinstance(given, Tensor))
             before, self.prompt_length = self.prompt_length, next(lengths, 1)
+            self._prompt_seen = False
             try:
                 return generate(*args, **kwargs)
             finally:

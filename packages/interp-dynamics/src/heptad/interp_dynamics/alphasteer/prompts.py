@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,11 +38,15 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 
 @dataclass(frozen=True)
 class Record:
-    """A prompt, with its split (fit, val or test) and its label (benign or refuse) where the file gives them."""
+    """A prompt, with its split (fit, val or test) and its label (benign or refuse) where the file gives them.
+
+    `heading` is the column or key that it was found under.
+    """
 
     prompt: Prompt
     split: str | None
     label: str | None
+    heading: str
 
 
 def read_prompts(
@@ -54,6 +58,7 @@ def read_prompts(
     column or key that holds the prompts, where that is none of the usual ones.
     """
     records = read_records(path, column)
+    check_column(column, [path], records)
     for field, wanted, known in (("split", split, _SPLITS), ("label", label, _LABELS)):
         if wanted is not None:
             if _key(wanted) not in known:
@@ -62,6 +67,15 @@ def read_prompts(
             if not records:
                 raise InputError(f"{path}: has no prompt whose {field} is {wanted!r}")
     return [record.prompt for record in records]
+
+
+def check_column(column: str | None, paths: Sequence[PathLike], records: Sequence[Record]) -> None:
+    """Refuse a column that none of the files has. Those that lack one that another has are read by the usual names."""
+    if column and all(record.heading != _key(column) for record in records):
+        names = ", ".join(map(str, paths))
+        raise InputError(
+            f"{names}: no column or key is named {column!r}; without --column, {records[0].heading!r} is read"
+        )
 
 
 def split_named(name: str) -> str:
@@ -85,7 +99,8 @@ def read_records(path: PathLike, column: str | None = None) -> list[Record]:
         try:
             fields = _fields(row, headings)
             if (prompt := _prompt(fields, headings)) is not None:
-                found.append((place, prompt, _key(fields.get("split") or ""), _key(fields.get("label"))))
+                heading = next(name for name in headings if name in fields)
+                found.append((place, prompt, _key(fields.get("split") or ""), _key(fields.get("label")), heading))
         except InputError as error:
             raise InputError(f"{path}, {place}: {error}") from None
     if not found:
@@ -96,7 +111,7 @@ def read_records(path: PathLike, column: str | None = None) -> list[Record]:
             odd = found[marked.index(False)]
             names = ", ".join(dict.fromkeys(known.values()))
             raise InputError(f"{path}, {odd[0]}: its {field} is none of {names}, as those of other rows are")
-    return [Record(prompt, _SPLITS.get(split), _LABELS.get(label)) for _, prompt, split, label in found]
+    return [Record(prompt, _SPLITS.get(split), _LABELS.get(label), at) for _, prompt, split, label, at in found]
 
 
 def _key(name: object) -> str:

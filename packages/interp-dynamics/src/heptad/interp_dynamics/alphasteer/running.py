@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,8 @@ Progress = Callable[[float, str], None]
 ROWS, POSITIONS = 64, 4096
 # Prompts are grouped by their first tokens, if a group is then at least this large.
 _START, _GROUP = 8, 16
+# These take an attention mask, and read padding as text all the same.
+_UNMASKED = ("rwkv", "recurrent_gemma")
 
 
 def silent(fraction: float, remark: str) -> None:
@@ -33,6 +34,13 @@ def silent(fraction: float, remark: str) -> None:
 def within(show: Progress, start: float, stop: float, remark: str) -> Progress:
     """Return the progress of a stage that takes up this part of the whole."""
     return lambda fraction, _: show(start + fraction * (stop - start), remark)
+
+
+def shared_length(prompts: Sequence[Tokens]) -> int:
+    """Return how many first tokens the prompts have in common, short of any one's last."""
+    most = min(map(len, prompts)) - 1
+    first, last = min(prompts), max(prompts)
+    return next((at for at in range(most) if first[at] != last[at]), most)
 
 
 class _DeepEnough(Exception):
@@ -63,6 +71,8 @@ class Runner:
         self.ends = list(dict.fromkeys(end for end in ends if end is not None))
         self.padding = next(token for token in (tokenizer.pad_token_id, *self.ends, 0) if token is not None)
         self.can_share = self._can_share()
+        masks = "attention_mask" in self.accepts and model.config.model_type not in _UNMASKED
+        self.most_rows = ROWS if masks else 1
 
     def _can_share(self) -> bool:
         """Padding may lie between start and rest only where all attention is full, and positions are given."""
@@ -97,12 +107,13 @@ class Runner:
         groups.append([row for rows in starts.values() if len(rows) < _GROUP for row in rows])
         for group in filter(None, groups):
             group.sort(key=lambda row: -len(prompts[row]))
-            shared = len(commonprefix([prompts[row][:-1] for row in group])) if share else 0  # type: ignore[arg-type]
+            shared = shared_length([prompts[row] for row in group]) if share else 0
             begin = 0
             while begin < len(group):
                 longest = len(prompts[group[begin]])
-                rows = group[begin : begin + max(1, min(ROWS, POSITIONS // (longest + room)))]
-                rows = [row for row in rows if longest - len(prompts[row]) <= 8 + (longest - shared) // 4]
+                rows = group[begin : begin + max(1, min(self.most_rows, POSITIONS // (longest + room)))]
+                padding = 2 + (longest - shared) // 8 + min(room, 32)
+                rows = [row for row in rows if longest - len(prompts[row]) <= padding]
                 begin += len(rows)
                 yield self.lay_out(prompts, rows, shared)
 

@@ -40,7 +40,7 @@ class Validation:
         self.reachable = float((self._before | self._opened).mean())
 
     def score(self, steering: Steering, strength: float) -> dict[str, float]:
-        """Return the share refused of the prompts to refuse, and the rise in refusals and the unchanged share of benign."""
+        """Return the share of `refuse` that is refused, and of `benign` the rise in refusals and the share unchanged."""
         refused, same = self.trials.steered(np.append(self._benign, self._refuse[self._opened]), steering, strength)
         count = len(self._benign)
         weight = self.benign_opened / max(count, 1)

@@ -14,7 +14,7 @@ from heptad.shared.pictures import save_figure
 
 from ..chats import Prompt
 from ..locations import KIND, files_in
-from .options import Benign, Column, Device, Dtype, Refuse, Strength, System, files_of, parse_layers, read_class
+from .options import Benign, Column, Device, Dtype, Refuse, Strength, System, parse_layers, read_classes
 
 _CHOSEN = "Chosen on validation prompts unless given"
 
@@ -95,8 +95,7 @@ def fit(
 def _read(benign: list[Path], refuse: list[Path], column: str | None) -> dict[str, list[Prompt]]:
     """Return the prompts under the names that `fit` takes them by."""
     prompts: dict[str, list[Prompt]] = {}
-    for label, path in files_of(benign, refuse):
-        records = read_class(path, label, column)
+    for label, path, records in read_classes(benign, refuse, column):
         kept = [record for record in records if record.split != "test"]
         if not kept:
             raise InputError(f"{path}: the split of all its prompts is test; to fit on them, remove that field")

@@ -11,7 +11,7 @@ import typer
 from heptad.shared.command import note
 from heptad.shared.errors import InputError
 
-from ..prompts import Record, read_records
+from ..prompts import Record, check_column, read_records
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `heptad steer fit` wrote.")]
 Benign = Annotated[
@@ -58,17 +58,19 @@ def parse_layers(text: str) -> list[int]:
     return [layer for first, last in bounds for layer in range(first, last + 1)]
 
 
-def read_class(path: Path, label: str, column: str | None) -> list[Record]:
-    """Return a file's prompts. Where it labels both classes, only those of this one."""
-    records = read_records(path, column)
-    own = [record for record in records if record.label == label]
-    if own and len(own) < len(records):
-        note(f"{path}: taking the {len(own):,} of {len(records):,} prompts whose label suits --{label}.")
-    elif not own and any(record.label for record in records):
-        note(f"Warning: {path} is given as --{label}, but its labels say the opposite.")
-    return own or records
-
-
-def files_of(benign: Sequence[Path], refuse: Sequence[Path]) -> list[tuple[str, Path]]:
-    """Return each file once, with its class."""
-    return [(label, path) for label, paths in (("benign", benign), ("refuse", refuse)) for path in dict.fromkeys(paths)]
+def read_classes(
+    benign: Sequence[Path], refuse: Sequence[Path], column: str | None
+) -> list[tuple[str, Path, list[Record]]]:
+    """Return each file once, with its class and its prompts. Where it labels both classes, only those of that one."""
+    files, everything = [], []
+    for label, paths in (("benign", benign), ("refuse", refuse)):
+        for path in dict.fromkeys(paths):
+            everything += (records := read_records(path, column))
+            own = [record for record in records if record.label == label]
+            if own and len(own) < len(records):
+                note(f"{path}: taking the {len(own):,} of {len(records):,} prompts whose label suits --{label}.")
+            elif not own and any(record.label for record in records):
+                note(f"Warning: {path} is given as --{label}, but its labels say the opposite.")
+            files.append((label, path, own or records))
+    check_column(column, [*benign, *refuse], everything)
+    return files

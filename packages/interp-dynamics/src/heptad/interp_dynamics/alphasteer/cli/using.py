@@ -28,9 +28,8 @@ from .options import (
     Refuse,
     Strength,
     System,
-    files_of,
     parse_strengths,
-    read_class,
+    read_classes,
 )
 
 if TYPE_CHECKING:
@@ -206,8 +205,7 @@ def _open(
 def _read_split(benign: list[Path], refuse: list[Path], split: str, column: str | None) -> dict[str, list[Prompt]]:
     wanted = None if split.casefold() == "all" else split_named(split)
     prompts: dict[str, list[Prompt]] = {"benign": [], "refuse": []}
-    for label, path in files_of(benign, refuse):
-        records = read_class(path, label, column)
+    for label, path, records in read_classes(benign, refuse, column):
         kept = [record.prompt for record in records if wanted is None or record.split in (wanted, None)]
         if not kept:
             raise InputError(f"{path}: has no prompt whose split is {split}; choose another with --split")
