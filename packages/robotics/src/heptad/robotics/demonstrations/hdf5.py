@@ -102,7 +102,8 @@ def _read_file(path: Path) -> _File:
         data = handle.get("data")
         if not isinstance(data, h5py.Group):
             raise InputError(f"{path}: has no group `data`, as robomimic's and LIBERO's have; it has {listed(handle)}")
-        demos, empty = {}, []
+        demos: dict[str, tuple[int, str]] = {}
+        empty = []
         cameras: dict[str, tuple[int, int]] = {}
         vectors: dict[str, int] = {}
         for name in sorted(data, key=natural):

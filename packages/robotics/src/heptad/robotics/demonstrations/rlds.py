@@ -52,7 +52,7 @@ class Rlds(Source):
             key
             for name in _INSTRUCTIONS
             for key in sorted(self._tensors, key=lambda key: (not key.startswith(_STEPS), key))
-            if key.split("/")[-1].lower() == name and _is_text(self._tensors[key])
+            if key.split("/")[-1].lower() == name and _is_text(name, self._tensors[key])
         ]
         for key, tensor in sorted(steps.items(), key=lambda item: natural(item[0])):
             is_image = tensor.encoding == "image"
@@ -148,9 +148,10 @@ class Rlds(Source):
                     continue
 
 
-def _is_text(tensor: Tensor) -> bool:
+def _is_text(name: str, tensor: Tensor) -> bool:
+    """Integers are character codes under `instruction`, but under `task` they are a task's number."""
     codes = len(tensor.shape) == 1 and tensor.width > 1 and tensor.dtype in ("int32", "uint8")
-    return tensor.encoding == "text" or codes
+    return tensor.encoding == "text" or (codes and "instruction" in name)
 
 
 def _frames(tensor: Tensor, feature: Feature, place: str) -> Iterator[NDArray[np.uint8]]:

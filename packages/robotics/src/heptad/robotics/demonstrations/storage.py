@@ -14,6 +14,15 @@ from heptad.shared.files import read_text
 from . import limits
 
 _FIELD = re.compile(r"\{(\w+)(?::(0?\d?)d)?\}")
+_MALFORMED: tuple[type[Exception], ...] = (
+    OSError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    IndexError,
+    OverflowError,
+    RecursionError,
+)
 _LFS = "version https://git-lfs"
 _POINTER = "is a Git LFS pointer, not the data. Run `git lfs pull` in the data set's folder"
 
@@ -34,7 +43,7 @@ def check_file(path: Path, purpose: str = "") -> None:
 @contextmanager
 def reading(place: Path | str, *errors: type[Exception]) -> Iterator[None]:
     """Name the place when what is read there turns out to lack a field, to be of another kind or to be damaged."""
-    caught = (OSError, ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError, *errors)
+    caught = _MALFORMED + errors
     try:
         yield
     except InputError:

@@ -122,7 +122,7 @@ class VideoReader:
         return int(self.index.stamps.searchsorted(stamp))
 
     def _key_before(self, stamp: int) -> int:
-        return int(self.index.keys[max(0, self.index.keys.searchsorted(stamp, "right") - 1)])
+        return int(self.index.keys[max(0, int(self.index.keys.searchsorted(stamp, "right")) - 1)])
 
     def _advance(self, stamp: int) -> av.VideoFrame | None:
         for frame in self._decoded:
@@ -138,7 +138,7 @@ class VideoWriter:
     def __init__(self, path: Path, fps: int, height: int, width: int) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._container = av.open(str(path.absolute()), "w", format="mp4")
-        options = {"qp": "0", "preset": "superfast", "g": str(_KEY_FRAME_EVERY), "forced-idr": "1"}
+        options = {"qp": "0", "preset": "ultrafast", "g": str(_KEY_FRAME_EVERY), "forced-idr": "1"}
         stream = self._container.add_stream("libx264rgb", rate=fps, options=options)
         assert isinstance(stream, av.VideoStream)
         stream.height, stream.width, stream.pix_fmt = height, width, "rgb24"

@@ -110,8 +110,10 @@ def _staged(folder: PathLike) -> Iterator[Path]:
     target, hidden = Path(folder).expanduser().resolve(), f".heptad-{secrets.token_hex(6)}.part"
     with _writing(folder):
         existed = target.exists()
-        if existed and (not target.is_dir() or any(target.iterdir())):
-            raise InputError(f"{folder}: {'is not empty' if target.is_dir() else 'is a file'}; give a new folder")
+        if existed and not target.is_dir():
+            raise InputError(f"{folder}: is a file; give a new folder")
+        if existed and (held := next(target.iterdir(), None)):
+            raise InputError(f"{folder}: is not empty (it holds {held.name}); give a new folder")
         # A folder that exists may be a mount or someone's working folder, so it is filled and not replaced.
         stage = (target if existed else target.parent) / hidden
         stage.mkdir(parents=True)
@@ -168,7 +170,8 @@ class _Writer:
     def add(self, episode: Episode) -> None:
         images = {_video_key(camera): frames for camera, frames in episode.images.items()}
         vectors = {"action": episode.actions} | ({} if episode.state is None else {"observation.state": episode.state})
-        shapes = {key: values.shape[1:] for key, values in [*vectors.items(), *images.items()]}
+        arrays: dict[str, NDArray[Any]] = {**vectors, **images}
+        shapes = {key: values.shape[1:] for key, values in arrays.items()}
         if len(images) < len(episode.images):
             raise InputError(f"two of the cameras {list(episode.images)} would be written under one name")
         if not self.lengths:
