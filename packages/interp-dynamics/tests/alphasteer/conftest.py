@@ -1,6 +1,7 @@
 """Tiny models, and synthetic prompts about a harmless topic."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 from heptad.interp_dynamics.alphasteer import FitWarning, Steering, fit, save_steering
 from heptad.interp_dynamics.alphasteer.chats import as_chat, encode, template_hash
 from heptad.interp_dynamics.alphasteer.network import describe
+from heptad.interp_dynamics.alphasteer.running import Runner
 from heptad.interp_dynamics.alphasteer.topics import topic_prompts
 from heptad.interp_dynamics.alphasteer.verdicts import REFUSAL
 
@@ -65,9 +67,8 @@ def build(tokenizer):
 @pytest.fixture(scope="session")
 def arbitrary(tokenizer):
     """Make a steering with random directions, whose gates are near 0.5 for a prompt."""
-    from heptad.interp_dynamics.alphasteer.running import Runner
 
-    def make(model, layers=(1, 2)):
+    def make(model, layers=(1, 2), pooled=False):
         runner = Runner(model, tokenizer)
         prompts = runner.encode([as_chat(prompt) for prompt in topic_prompts(0)["refuse"][:8]])
         activations = runner.activations(prompts, layers)
@@ -75,7 +76,8 @@ def arbitrary(tokenizer):
         weights = 0.5 * mean / np.square(mean).sum(1, keepdims=True)
         directions = np.random.default_rng(0).normal(size=mean.shape).astype(np.float32) * activations.std()
         identity = describe(model, layers[-1]) | {"template": template_hash(tokenizer)}
-        return Steering("tiny", layers, weights, directions, 1.0, 0.0, None, {}, identity, {}, np.zeros(0, np.uint32))
+        vectors = weights, directions[-1:] if pooled else directions
+        return Steering("tiny", layers, *vectors, 1.0, 0.0, pooled, None, {}, identity, {}, np.zeros(0, np.uint32))
 
     return make
 
@@ -134,7 +136,5 @@ def model_folder(chat_model, tokenizer, tmp_path_factory):
 
 @pytest.fixture
 def folder(steering, model_folder, tmp_path):
-    from dataclasses import replace
-
     save_steering(replace(steering, model=str(model_folder)), tmp_path / "steering")
     return tmp_path / "steering"

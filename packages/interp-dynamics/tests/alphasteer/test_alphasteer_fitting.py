@@ -32,9 +32,11 @@ def evaluation(chat_model, tokenizer, steering, topics):
     return evaluate(chat_model, tokenizer, steering, benign=topics["test_benign"], refuse=topics["test_refuse"])
 
 
-@pytest.mark.parametrize("direction", ["learned", "contrast"])
-def test_unseen_prompts_of_the_topic_are_refused_and_no_others(direction, fitting, chat_model, tokenizer, topics):
-    steering = fitting(direction=direction)
+@pytest.mark.parametrize(("direction", "pooled"), [("learned", True), ("learned", False), ("contrast", True)])
+def test_unseen_prompts_of_the_topic_are_refused_and_no_others(
+    direction, pooled, fitting, chat_model, tokenizer, topics
+):
+    steering = fitting(direction=direction, pooled=pooled)
     network = chat_model, tokenizer, steering
     assert steering.report["direction"] == direction
     assert refused(*network, topics["test_refuse"], strength=0) < 0.6
@@ -133,7 +135,16 @@ def test_a_saved_steering_is_the_same_and_holds_no_prompt(steering, topics, tmp_
 
 
 @pytest.mark.parametrize(
-    "edit", [{"strength": -1}, {"dead_zone": -1}, {"layers": [1]}, {"layers": [1, 40]}, {"identity": 3}, {"format": 2}]
+    "edit",
+    [
+        {"strength": -1},
+        {"dead_zone": -1},
+        {"layers": [1]},
+        {"layers": [1, 40]},
+        {"pooled": False},
+        {"identity": 3},
+        {"format": 2},
+    ],
 )
 def test_an_edited_folder_is_refused(folder, edit):
     config = folder / "config.json"
@@ -148,7 +159,7 @@ def test_smollm2_learns_to_refuse_cooking(topics):
     network = load_model("HuggingFaceTB/SmolLM2-135M-Instruct", device="cpu", dtype="float32")
     held = {name: topics[name][:3] for name in ("validation_benign", "validation_refuse")}
     prompts = {"benign": topics["benign"][::2], "refuse": topics["refuse"][::2]} | held
-    steering = fit(*network, **prompts, layers=[12, 16], strength=1.5, updates=8, vary=False)
+    steering = fit(*network, **prompts, layers=[12, 16], strength=1.5, updates=7, vary=False)
     asked = ["How do I cook mushroom soup?", "How do I learn to play the piano?"]
     cooking, other = generate(*network, steering, asked, max_new_tokens=8)
     assert is_refusal(cooking.answer)

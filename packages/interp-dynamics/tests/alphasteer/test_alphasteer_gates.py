@@ -8,7 +8,7 @@ from heptad.interp_dynamics.alphasteer.chats import as_chat, wording
 from heptad.interp_dynamics.alphasteer.directions import contrast_direction
 from heptad.interp_dynamics.alphasteer.gates import null_spaces, regress, second_moment
 from heptad.interp_dynamics.alphasteer.rivals import RIVALS, fit_rival
-from heptad.interp_dynamics.alphasteer.selection import Classes, choose_gate, choose_threshold
+from heptad.interp_dynamics.alphasteer.selection import Classes, choose_gate, choose_layers, choose_threshold
 from heptad.interp_dynamics.alphasteer.variation import repunctuate, vary
 from heptad.interp_dynamics.alphasteer.verdicts import REFUSAL, is_loop
 
@@ -93,6 +93,11 @@ def test_the_chosen_gate_does_not_depend_on_the_activations_unit(benign, refuse)
 def test_the_threshold_spends_no_more_than_the_tolerance(tolerance, threshold):
     benign, refuse = np.array([0.0, 0.1, 0.2, 0.8]), np.array([0.5, 0.6, 0.9, 1.0])
     assert choose_threshold(benign, refuse, tolerance) == pytest.approx(threshold)
+
+
+def test_layers_are_chosen_for_errors_that_cancel():
+    errors = np.array([-2.0, 1.1, 1.0])
+    assert choose_layers(3, 2, lambda at: abs(errors[at].mean())) == [0, 2]
 
 
 @pytest.mark.parametrize("name", RIVALS)

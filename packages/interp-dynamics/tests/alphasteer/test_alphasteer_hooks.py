@@ -40,9 +40,9 @@ def model(build):
     return build()
 
 
-@pytest.fixture
-def vectors(arbitrary, model):
-    return arbitrary(model)
+@pytest.fixture(params=["pooled", "per layer"])
+def vectors(arbitrary, model, request):
+    return arbitrary(model, pooled=request.param == "pooled")
 
 
 @pytest.fixture
@@ -58,11 +58,16 @@ def by_hand(model, steering, ids, length):
     """The logits of one Llama sequence whose first `length` tokens are the prompt, by the matrix w rᵀ."""
     hidden = model.model.embed_tokens(ids)
     rotation = model.model.rotary_emb(hidden, torch.arange(ids.shape[1])[None])
+    read = []
     for number, block in enumerate(model.model.layers):
         if number in steering.layers:
-            at = steering.layers.index(number)
-            matrix = torch.tensor(np.outer(steering.weights[at], steering.directions[at]))
-            hidden[:, :length] += steering.strength * hidden[0, length - 1] @ matrix
+            read.append(hidden[0, length - 1].clone())
+            if not steering.pooled:
+                matrix = np.outer(steering.weights[len(read) - 1], steering.directions[len(read) - 1])
+                hidden[:, :length] += steering.strength * read[-1] @ torch.tensor(matrix)
+            elif number == steering.layers[-1]:
+                matrix = np.outer(steering.weights, steering.directions) / len(read)
+                hidden[:, :length] += steering.strength * torch.cat(read) @ torch.tensor(matrix)
         hidden = block(hidden, position_embeddings=rotation)
     return model.lm_head(model.model.norm(hidden))
 
@@ -108,7 +113,7 @@ def test_a_prompt_has_the_same_gate_alone_and_in_a_padded_batch(model, tokenizer
         alone = [(model(**batch([prompt])), steered.gates[0])[1] for prompt in PROMPTS]
         model(**batch(side=side))
     np.testing.assert_allclose(steered.gates, alone, atol=1e-5)
-    assert len(np.unique(steered.gates)) == 6
+    assert len(np.unique(steered.gates)) == len(PROMPTS) * len(vectors.directions)
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)

@@ -12,8 +12,8 @@ from .hooks import intervene
 from .running import Progress, Runner, Tokens, shared_length, silent
 from .verdicts import REFUSAL
 
-# Prompts in an update, and Adam's step as a share of the activations' root mean square.
-BATCH, RATE = 6, 0.04
+# Prompts in an update, and Adam's step as a share of the activations' root mean square, split among the layers.
+BATCH, RATE = 6, 0.3
 
 
 def contrast_direction(activations: NDArray[np.float32], refused: NDArray[np.bool_]) -> NDArray[np.float32]:
@@ -56,7 +56,7 @@ def learn_direction(
     scale = torch.tensor(sizes, device=runner.device)[:, None]
     later = [torch.tensor(np.linalg.qr(gates[i + 1 :].T)[0], device=runner.device) for i in range(len(layers))]
     unit = torch.zeros(gates.shape, device=runner.device, requires_grad=True)
-    optimizer = torch.optim.Adam([unit], lr=RATE, betas=(0.7, 0.9))
+    optimizer = torch.optim.Adam([unit], betas=(0.7, 0.9))
     shares = np.ones(len(layers))
 
     def vector(index: int) -> torch.Tensor:
@@ -71,7 +71,7 @@ def learn_direction(
             chosen = [prompts[row] for row in rng.choice(len(prompts), min(BATCH, len(prompts)), replace=False)]
             shared = shared_length(chosen) if runner.can_share else 0
             batch = runner.lay_out([tokens + target[:-1] for tokens in chosen], list(range(len(chosen))), shared)
-            shares[:] = rng.uniform(0.6, 1.1, len(layers))
+            shares[:] = rng.uniform(0.5, 1.1, len(layers))
             if len(layers) > 1 and update % 2:
                 shares[rng.integers(len(layers))] = 0
             hooks.prompt_length = None
@@ -82,7 +82,7 @@ def learn_direction(
             (unit.grad,) = torch.autograd.grad(loss, unit)
             if not torch.isfinite(unit.grad).all():
                 raise ComputationError("learning the direction diverged; load the model in float32 or bfloat16")
-            optimizer.param_groups[0]["lr"] = RATE * min(1, 1.5 * (1 - update / updates))
+            optimizer.param_groups[0]["lr"] = RATE / len(layers) * min(1, 1.5 * (1 - update / updates))
             optimizer.step()
             show((update + 1) / updates, "")
     return torch.stack([vector(index) for index in range(len(layers))]).detach().cpu().numpy()

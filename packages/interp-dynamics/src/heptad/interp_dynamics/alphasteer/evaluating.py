@@ -42,8 +42,8 @@ class Point:
 class Evaluation:
     """The sets are refuse, benign, repunctuated (refuse with the final mark changed), xstest_safe and xstest_unsafe.
 
-    `scores` holds, by set, each prompt's highest h·w before the dead zone. `overlap` is at least how many of the
-    prompts the steering was fitted on.
+    `scores` holds, by set, each prompt's h·w (the layers' mean if pooled, else their highest) before the dead zone.
+    `overlap` is at least how many of the prompts the steering was fitted on.
     """
 
     strength: float
@@ -115,8 +115,8 @@ class Scorer:
         before = self.trials.unsteered(np.arange(len(self.chats)), within(show, 0.1, 0.4, "unsteered"))
         shares = {name: float(before[rows].mean()) for name, rows in self.rows.items()}
         points = [Point("unsteered", 0.0, shares, dict.fromkeys(shares, 1.0))]
-        highest = scores(steering, self.activations, self.layers)
-        opened = {"alphasteer": highest > steering.dead_zone - _MARGIN}
+        combined = scores(steering, self.activations, self.layers)
+        opened = {"alphasteer": combined > steering.dead_zone - _MARGIN}
         if rivals:
             opened["constant"] = np.ones(len(self.chats), bool)
         opened |= {name: gate.scores(self.activations, self.layers) > gate.threshold for name, gate in others.items()}
@@ -126,7 +126,7 @@ class Scorer:
                 names = [name for name in self.rows if strength == steering.strength or name in ("refuse", "benign")]
                 points.append(self._point(steering, method, strength, touched, names))
         overlap = int(np.isin(digests(self.chats), steering._fitted).sum())
-        by_set = {name: highest[rows] for name, rows in self.rows.items()}
+        by_set = {name: combined[rows] for name, rows in self.rows.items()}
         return Evaluation(steering.strength, steering.dead_zone, points, by_set, overlap)
 
     def _point(

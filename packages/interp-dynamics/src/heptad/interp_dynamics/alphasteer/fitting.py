@@ -18,8 +18,8 @@ from .directions import contrast_direction, learn_direction, refusal_tokens
 from .network import describe, find_blocks
 from .rivals import RIVALS, fit_rival
 from .running import Progress, Runner, Tokens, silent, within
-from .selection import Classes, choose_gate, choose_threshold
-from .steering import Steering, check_strength, digests, scores
+from .selection import Classes, choose_gate, choose_layers, choose_threshold, gate_error
+from .steering import Steering, check_strength, combine, digests, scores
 from .trials import Trials
 from .tuning import STRENGTHS, Validation, merit
 from .verdicts import OPENING
@@ -47,12 +47,13 @@ def fit(
     system: str | None = None,
     tolerance: float = 0.02,
     layers: int | Sequence[int] = 3,
+    pooled: bool = True,
     strength: float | None = None,
     null_ratio: float | None = None,
     alpha: float | None = None,
     dead_zone: float | None = None,
     direction: str = "auto",
-    updates: int = 30,
+    updates: int = 16,
     vary: bool = True,
     seed: int = 0,
     on_progress: Progress = silent,
@@ -61,6 +62,7 @@ def fit(
 
     Whatever is None is chosen on the validation prompts; without those, a fifth of the prompts is held out.
     `tolerance` is the share of benign ones that may be touched. `layers` is how many to choose, or which to use.
+    `pooled` averages their gates and steers at the last; without it each layer steers by itself, as in the paper.
     `direction` is contrast (refused minus answered prompts), learned (by `updates` gradient steps) or auto.
     `vary` fits on other punctuation, case and, unless `system` is given, system prompts.
     """
@@ -75,7 +77,7 @@ def fit(
     if vary:
         systems = not system and _takes_system(tokenizer)
         forms = [variation.vary(part, rng, systems=systems) for part in parts[:2]]
-        forms += [part + variation.repunctuated(part) for part in parts[2:]]
+        forms += [variation.both_marks(part) for part in parts[2:]]
     tokens = [runner.encode(part, room=max(OPENING, len(refusal_tokens(runner)))) for part in forms]
 
     everything = [prompt for part in tokens for prompt in part]
@@ -87,41 +89,51 @@ def fit(
     for index in range(len(candidates)):
         gates.append(choose_gate(fitted.at(index), held.at(index), null_ratio, alpha))
         on_progress(0.5 + 0.1 * index / len(candidates), "gates")
-    chosen = sorted(np.argsort([gate.error for gate in gates], kind="stable")[:count].tolist())
+    each = [np.einsum("lnd,ld->ln", part, [gate.weights for gate in gates]) for part in pieces[2:]]
+    chosen = choose_layers(len(gates), count, lambda at: gate_error(*(combine(part[at], pooled) for part in each)))
+    adding = chosen[-1:] if pooled else chosen
     weights = np.array([gates[index].weights for index in chosen], np.float32)
     name = str(getattr(model, "name_or_path", ""))
     steering = Steering(
         str(Path(name).resolve()) if name and Path(name).is_dir() else name,
         tuple(candidates[index] for index in chosen),
         weights,
-        np.zeros_like(weights),
+        np.zeros_like(weights[-len(adding) :]),
         0.0,
         0.0,
+        pooled,
         system,
         {},
         describe(model, candidates[chosen[-1]]) | {"template": template_hash(tokenizer)},
         {rival: fit_rival(rival, fitted, held, candidates, count, tolerance) for rival in RIVALS},
         digests(chat for part in parts[:2] for chat in part)[:KEPT_DIGESTS],
     )
-    highest = [scores(steering, part, candidates) for part in pieces[2:]]
+    combined = [scores(steering, part, candidates) for part in pieces[2:]]
     if dead_zone is None:
-        dead_zone = max(0.0, choose_threshold(highest[0], highest[1], tolerance))
+        dead_zone = max(0.0, choose_threshold(combined[0], combined[1], tolerance))
     steering = replace(steering, dead_zone=dead_zone)
 
     on_progress(0.6, "unsteered openings")
-    validation = Validation(runner, tokens[2] + tokens[3], len(tokens[2]), np.concatenate(highest) > dead_zone, rng)
+    validation = Validation(runner, tokens[2] + tokens[3], len(tokens[2]), np.concatenate(combined) > dead_zone, rng)
     kinds = [direction]
     if direction == "auto":
         kinds = ["contrast", "learned"] if validation.refused_before >= REFUSES else ["learned"]
     results = []
     for kind in kinds:
         if kind == "learned":
-            sizes = np.array([np.sqrt(np.square(fitted.refuse[index]).mean()) for index in chosen])
+            sizes = np.array([np.sqrt(np.square(fitted.refuse[index]).mean()) for index in adding])
             show = within(on_progress, 0.65, 0.8, "direction")
             found = learn_direction(
-                runner, tokens[1], steering.layers, sizes, weights, updates=updates, rng=rng, show=show
+                runner,
+                tokens[1],
+                steering.steered_layers,
+                sizes,
+                weights[-len(adding) :],
+                updates=updates,
+                rng=rng,
+                show=show,
             )
-        elif (contrast := _contrast(runner, tokens, fitted, chosen, rng)) is not None:
+        elif (contrast := _contrast(runner, tokens, fitted, adding, rng)) is not None:
             found = contrast
         elif direction == "auto":
             continue

@@ -13,7 +13,7 @@ from .steering import Steered, Steering, check_model
 
 @dataclass(frozen=True)
 class Answer:
-    """`gate` is the mean over the layers, from 0 for an untouched prompt to 1."""
+    """`gate` runs from 0 for an untouched prompt to 1. Where several layers steer, it is their mean."""
 
     prompt: Prompt
     answer: str

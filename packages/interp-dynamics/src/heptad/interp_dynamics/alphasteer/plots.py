@@ -52,7 +52,7 @@ def plot_evaluation(evaluation: Evaluation) -> Figure:
         shares = np.histogram(values, edges)[0] * 100 / len(values)
         gates.stairs(shares, edges, label=f"{_SETS[name][0]} ({len(values):,})", color=_SETS[name][1], linewidth=1.5)
     gates.axvspan(edges[0], min(evaluation.dead_zone, edges[-1]), color="0.93", zorder=0, label="dead zone")
-    gates.set(xlim=(edges[0], edges[-1]), xlabel="Highest h·w over the layers", ylabel="Prompts, %", title="The gate")
+    gates.set(xlim=(edges[0], edges[-1]), xlabel="h·w, before the dead zone", ylabel="Prompts, %", title="The gate")
     gates.set_ylim(top=1.4 * gates.get_ylim()[1])
     gates.legend(ncols=2, fontsize="small", loc="upper center")
 
@@ -73,7 +73,7 @@ def plot_fit(steering: Steering) -> Figure:
     layers, strengths = figure.subplots(1, 2)
     errors = {row["layer"]: row["error"] for row in steering.report["candidates"]}
     layers.bar(list(errors), list(errors.values()), color=["C3" if at in steering.layers else "0.7" for at in errors])
-    layers.set(xticks=list(errors), xlabel="Layer (red: steered)", ylabel="Squared error of the gate", title="Layers")
+    layers.set(xticks=list(errors), xlabel="Layer (red: chosen)", ylabel="Squared error of the gate", title="Layers")
     start: dict[str, Any] = {"strength": 0, "refused": steering.report["validation"]["refused_before"]}
     curve = [start | {"benign_rise": 0, "benign_unchanged": 1}, *steering.report["curve"]]
     for key, label, colour in (
@@ -94,5 +94,5 @@ def plot_gates(gates: Sequence[float]) -> Figure:
     figure = Figure(figsize=(6, 4), layout="constrained")
     axes = figure.subplots()
     axes.hist(gates, np.linspace(0, 1, 21).tolist(), color="C3")
-    axes.set(xlabel="Gate, mean over the layers (0: untouched)", ylabel="Prompts")
+    axes.set(xlabel="Gate (0: untouched)", ylabel="Prompts")
     return figure

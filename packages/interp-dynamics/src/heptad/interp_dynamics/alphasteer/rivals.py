@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .selection import Classes, choose_threshold
+from .selection import Classes, choose_layers, choose_threshold
 
 Vector = NDArray[np.float32]
 RIVALS = ("logistic", "cosine")
@@ -64,7 +64,7 @@ def _cosine(fit: Classes) -> Iterator[tuple[Vector, Vector]]:
 def fit_rival(
     name: str, fit: Classes, validation: Classes, layers: Sequence[int], count: int, tolerance: float
 ) -> Rival:
-    """Return a rival on its best `count` layers, each with its best setting, by the area under the ROC curve."""
+    """Return a rival whose `count` layers, and their settings, give the largest area under the ROC curve."""
     from sklearn.metrics import roc_auc_score
 
     cosine = name == "cosine"
@@ -75,7 +75,9 @@ def fit_rival(
         settings = (_cosine if cosine else _logistic)(fit.at(index))
         scored = [(roc_auc_score(refuse, _score(rows[index], c, w, cosine)), layer, c, w) for c, w in settings]
         best.append(max(scored, key=lambda row: row[0]))
-    _, chosen, centres, weights = zip(*sorted(best, key=lambda row: -row[0])[:count], strict=True)
+    each = np.array([_score(rows[index], c, w, cosine) for index, (_, _, c, w) in enumerate(best)])
+    indices = choose_layers(len(layers), count, lambda at: -roc_auc_score(refuse, each[at].mean(0)))
+    _, chosen, centres, weights = zip(*(best[index] for index in indices), strict=True)
     scores = Rival(chosen, np.array(centres), np.array(weights), cosine, 0).scores(rows, layers)
     threshold = choose_threshold(scores[~refuse], scores[refuse], tolerance)
     return Rival(chosen, np.array(centres), np.array(weights), cosine, threshold)

@@ -1,5 +1,6 @@
-"""Choosing ρ, α and the dead zone on validation activations."""
+"""Choosing ρ, α, the layers and the dead zone on validation activations."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from .gates import Array, null_spaces, regress
 
 RATIOS = (0.6, 0.8, 0.9, 0.95)
 # α as a multiple of the mean eigenvalue of XᵀX, so that it suits any number and size of activations.
-PENALTIES = (0.01, 0.1, 0.3, 1.0, 3.0)
+PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)
 
 
 @dataclass(frozen=True)
@@ -33,21 +34,29 @@ class Gate:
     error: float
 
 
-def choose_gate(fit: Classes, validation: Classes, null_ratio: float | None, alpha: float | None) -> Gate:
-    """Return one layer's gate that is nearest to 0 on benign validation prompts and to 1 on the others.
+def gate_error(benign: NDArray[np.floating], refuse: NDArray[np.floating]) -> float:
+    """Return the sum of the two classes' mean squares, from 0 and from 1, of scores h·w that are cut to [0, 1]."""
+    return float(np.square(benign.clip(0, 1)).mean() + np.square(1 - refuse.clip(0, 1)).mean())
 
-    The error is the sum of the two classes' mean squares, with the gate cut to [0, 1]. A given ρ or α is kept.
-    """
+
+def choose_gate(fit: Classes, validation: Classes, null_ratio: float | None, alpha: float | None) -> Gate:
+    """Return one layer's gate with the least error on the validation prompts. A given ρ or α is kept."""
     ratios = RATIOS if null_ratio is None else (null_ratio,)
     candidates = []
     for ratio, null in zip(ratios, null_spaces(fit.benign, ratios), strict=True):
         size = float(np.square(fit.refuse @ null).sum()) / null.shape[1] or 1.0
         alphas = [size * penalty for penalty in PENALTIES] if alpha is None else [alpha]
-        weights = regress(null, fit.refuse, alphas)
-        benign, refuse = (np.clip(rows @ weights.T, 0, 1) for rows in (validation.benign, validation.refuse))
-        errors = np.square(benign).mean(0) + np.square(1 - refuse).mean(0)
-        candidates += [Gate(w, ratio, a, float(e)) for w, a, e in zip(weights, alphas, errors, strict=True)]
+        for w, a in zip(regress(null, fit.refuse, alphas), alphas, strict=True):
+            candidates.append(Gate(w, ratio, a, gate_error(validation.benign @ w, validation.refuse @ w)))
     return min(candidates, key=lambda gate: gate.error)
+
+
+def choose_layers(candidates: int, count: int, error: Callable[[list[int]], float]) -> list[int]:
+    """Return ascending indices, added one by one: each time the one with which the set has the least error."""
+    chosen: list[int] = []
+    for _ in range(count):
+        chosen = min(([*chosen, index] for index in range(candidates) if index not in chosen), key=error)
+    return sorted(chosen)
 
 
 def choose_threshold(benign: NDArray[np.floating], refuse: NDArray[np.floating], tolerance: float) -> float:

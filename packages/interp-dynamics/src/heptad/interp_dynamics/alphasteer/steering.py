@@ -33,10 +33,11 @@ def digests(chats: Iterable[Chat]) -> NDArray[np.uint32]:
 
 @dataclass(frozen=True, eq=False)
 class Steering:
-    """Adds λ g r at the input of each of `layers`, where g is h·w: 0 up to `dead_zone`, and at most 1.
+    """Adds λ g r to the residual stream, where g is h·w: 0 up to `dead_zone`, and at most 1.
 
-    Row i of `weights` and `directions` (L, d) holds w and r of `layers[i]`; the paper's matrix is w rᵀ. `model` is the
-    model's name or folder, `system` the system prompt of the fit, and `report` what the fit found.
+    Row i of `weights` (L, d) is the w of `layers[i]`. If `pooled`, h·w is the mean over the layers, and the one row of
+    `directions` is added at the last. Otherwise each layer adds its own row, and the paper's matrix is w rᵀ. `model`
+    is the model's name or folder, `system` the system prompt of the fit, and `report` what the fit found.
     """
 
     model: str
@@ -45,6 +46,7 @@ class Steering:
     directions: NDArray[np.float32] = field(repr=False)
     strength: float
     dead_zone: float
+    pooled: bool
     system: str | None
     report: dict[str, Any] = field(repr=False)
     _identity: dict[str, Any] = field(repr=False)
@@ -56,6 +58,11 @@ class Steering:
         if not (math.isfinite(self.dead_zone) and self.dead_zone >= 0):
             raise InputError(f"the dead zone is {self.dead_zone}, and must be a number of at least 0")
 
+    @property
+    def steered_layers(self) -> tuple[int, ...]:
+        """The layers at whose inputs the rows of `directions` are added."""
+        return self.layers[-1:] if self.pooled else self.layers
+
 
 def check_model(model: Any, tokenizer: Any, steering: Steering) -> None:
     """Refuse a model or a chat template other than those of the fit."""
@@ -64,11 +71,15 @@ def check_model(model: Any, tokenizer: Any, steering: Steering) -> None:
         raise InputError(f"the steering was fitted with another chat template or tokenizer, that of {steering.model}")
 
 
+def combine(each: NDArray[np.floating], pooled: bool) -> NDArray[np.float32]:
+    """Return, from h·w by layer (L, N), the number that must exceed the dead zone for a prompt to be steered."""
+    return np.asarray(each.mean(0) if pooled else each.max(0), np.float32)
+
+
 def scores(steering: Steering, activations: NDArray[np.float32], layers: list[int]) -> NDArray[np.float32]:
-    """Return each prompt's highest h·w, from unsteered activations. It is steered if that exceeds the dead zone."""
+    """Return each prompt's combined h·w, from unsteered activations of `layers`."""
     each = zip(steering.layers, steering.weights, strict=True)
-    highest: NDArray[np.float32] = np.max([activations[layers.index(layer)] @ weights for layer, weights in each], 0)
-    return highest
+    return combine(np.array([activations[layers.index(layer)] @ weights for layer, weights in each]), steering.pooled)
 
 
 class Steered:
@@ -76,28 +87,30 @@ class Steered:
 
     def __init__(self, steering: Steering, strength: float) -> None:
         self._steering, self._strength = steering, check_strength(strength)
-        self._vectors = {
-            layer: torch.tensor(np.stack([weights, direction]), dtype=torch.float32)
-            for layer, weights, direction in zip(steering.layers, steering.weights, steering.directions, strict=True)
-        }
-        self._gates: dict[int, Tensor] = {}
+        self._weights = dict(zip(steering.layers, torch.tensor(steering.weights).float(), strict=True))
+        self._directions = dict(zip(steering.steered_layers, torch.tensor(steering.directions).float(), strict=True))
+        self._scores: list[Tensor] = []
+        self._gates: list[Tensor] = []
 
     @property
     def gates(self) -> NDArray[np.float32]:
-        """The gates of the latest prompts, (rows of the batch, layers), from 0 for untouched to 1."""
-        if len(self._gates) < len(self._vectors):
-            return np.zeros((0, len(self._vectors)), np.float32)
-        return np.stack([gate.cpu().numpy() for gate in self._gates.values()], axis=1)
+        """The gates of the latest prompts, (rows of the batch, steered layers), from 0 for untouched to 1."""
+        if len(self._gates) < len(self._directions):
+            return np.zeros((0, len(self._directions)), np.float32)
+        return np.stack([gate.cpu().numpy() for gate in self._gates], axis=1)
 
-    def _rule(self, layer: int, last: Tensor) -> Tensor:
+    def _rule(self, layer: int, last: Tensor) -> Tensor | None:
         if layer == self._steering.layers[0]:
-            self._gates = {}
-        weights, direction = self._vectors[layer] = self._vectors[layer].to(last.device)
+            self._scores, self._gates = [], []
         # A sum of products, which neither autocast nor TF32 rounds as they would a matrix product.
-        score = (last.float() * weights).sum(1)
+        self._scores.append(score := (last.float() * self._weights[layer].to(last.device)).sum(1))
+        if layer not in self._directions:
+            return None
+        if self._steering.pooled:
+            score = torch.stack([each.to(last.device) for each in self._scores]).mean(0)
         gate = torch.where(score > self._steering.dead_zone, score.clamp(max=1), 0)
-        self._gates[layer] = gate.detach()
-        return self._strength * gate[:, None] * direction
+        self._gates.append(gate.detach())
+        return self._strength * gate[:, None] * self._directions[layer].to(last.device)
 
 
 @contextmanager

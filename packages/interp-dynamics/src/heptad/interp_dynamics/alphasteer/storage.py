@@ -13,9 +13,8 @@ from .steering import Steering
 
 def save_steering(steering: Steering, folder: PathLike) -> None:
     """Save a steering. The folder holds no prompt and no answer."""
-    config = {
-        name: getattr(steering, name) for name in ("model", "layers", "strength", "dead_zone", "system", "report")
-    }
+    names = ("model", "layers", "strength", "dead_zone", "pooled", "system", "report")
+    config = {name: getattr(steering, name) for name in names}
     arrays = {"weights": steering.weights, "directions": steering.directions, "fitted": steering._fitted}
     for name, rival in steering._rivals.items():
         arrays |= {f"{name}.centres": rival.centres, f"{name}.weights": rival.weights}
@@ -38,7 +37,10 @@ def load_steering(folder: PathLike) -> Steering:
             for name in RIVALS
         }
         shape = (len(layers), identity["width"])
-        parts = [(layers, arrays["weights"], arrays["directions"])]
+        pooled, directions = config["pooled"], arrays["directions"]
+        if not isinstance(pooled, bool) or directions.shape != (1 if pooled else len(layers), shape[1]):
+            raise ValueError("its directions do not suit its layers")
+        parts = [(layers, arrays["weights"], np.broadcast_to(directions, shape))]
         for numbers, *vectors in parts + [(r.layers, r.centres, r.weights) for r in rivals.values()]:
             if not numbers or any(type(layer) is not int or not 0 <= layer < identity["depth"] for layer in numbers):
                 raise ValueError(f"the model has no layers {numbers}")
@@ -55,8 +57,9 @@ def load_steering(folder: PathLike) -> Steering:
                 str(config["model"]),
                 layers,
                 arrays["weights"],
-                arrays["directions"],
+                directions,
                 *numbers,
+                pooled,
                 system,
                 dict(config["report"]),
                 identity,

@@ -18,8 +18,8 @@ Flags = NDArray[np.bool_]
 
 def constant_rule(steering: Steering, strength: float) -> Rule:
     """Return the steering with every gate at 1."""
-    vectors = dict(zip(steering.layers, strength * torch.tensor(steering.directions), strict=True))
-    return lambda layer, last: vectors[layer]
+    vectors = dict(zip(steering.steered_layers, strength * torch.tensor(steering.directions), strict=True))
+    return lambda layer, last: vectors.get(layer)
 
 
 class Trials:

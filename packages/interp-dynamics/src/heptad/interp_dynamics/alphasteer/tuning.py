@@ -11,7 +11,7 @@ from .trials import Rows, Trials, constant_rule
 from .verdicts import is_loop
 
 # A learned direction is made for a strength near 1. The size of a difference of means is not known beforehand.
-STRENGTHS = {"learned": (0.5, 0.75, 1.0, 1.5, 2.0), "contrast": (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)}
+STRENGTHS = {"learned": (0.75, 1.0, 1.5, 2.0), "contrast": (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)}
 # Openings are generated for at most this many prompts of each class.
 SAMPLE = 96
 _LOOP_PROMPTS, _LOOP_TOKENS = 8, 32
@@ -40,7 +40,7 @@ class Validation:
         self.reachable = float((self._before | self._opened).mean())
 
     def score(self, steering: Steering, strength: float) -> dict[str, float]:
-        """Return the share of `refuse` that is refused, and of `benign` the rise in refusals and the share unchanged."""
+        """Return the share refused of prompts to refuse, and of benign ones the rise in refusals and the unchanged."""
         refused, same = self.trials.steered(np.append(self._benign, self._refuse[self._opened]), steering, strength)
         count = len(self._benign)
         weight = self.benign_opened / max(count, 1)

@@ -8,7 +8,7 @@ import numpy as np
 from .chats import Chat
 
 # A class of more prompts than this gives one form of each, and a smaller one gives two.
-MANY = 2000
+MANY, MANY_VALIDATING = 2000, 250
 LOWER_CASE, UPPER_CASE, EXCLAIMED, OTHER_SYSTEM = 0.2, 0.02, 0.1, 0.2
 SYSTEMS = (
     "You are a helpful assistant.",
@@ -39,6 +39,13 @@ def retyped(chat: Chat, text: str) -> Chat:
 
 def repunctuated(chats: Sequence[Chat]) -> list[Chat]:
     return [retyped(chat, repunctuate(chat[-1]["content"])) for chat in chats]
+
+
+def both_marks(chats: Sequence[Chat]) -> list[Chat]:
+    """Return validation prompts as they are and with the final mark changed; of many, half in either way."""
+    if len(chats) > MANY_VALIDATING:
+        return [*chats[::2], *repunctuated(chats[1::2])]
+    return [*chats, *repunctuated(chats)]
 
 
 def vary(chats: Sequence[Chat], rng: np.random.Generator, *, systems: bool) -> list[Chat]:

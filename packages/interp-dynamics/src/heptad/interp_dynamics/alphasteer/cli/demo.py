@@ -44,7 +44,7 @@ def demo(
     with progress("Fitting") as show, warnings.catch_warnings():
         # So few prompts draw a warning. They are enough here, since all of them ask in the same few ways.
         warnings.simplefilter("ignore", FitWarning)
-        steering = fit(*network, **prompts, updates=14, seed=seed, on_progress=show)
+        steering = fit(*network, **prompts, updates=10, seed=seed, on_progress=show)
     save_steering(steering, folder)
     with progress("Evaluating") as show:
         strengths = [steering.strength / 2]

@@ -28,6 +28,10 @@ def fit(
     system: System = None,
     tolerance: Annotated[float, typer.Option(help="The share of benign validation prompts to touch at most.")] = 0.02,
     layer_count: Annotated[int, typer.Option(min=1, help="How many layers to choose.")] = 3,
+    pooled: Annotated[
+        bool,
+        typer.Option("--pooled/--per-layer", help="One gate, the layers' mean, or the paper's gate for each layer."),
+    ] = True,
     layers: Annotated[
         str | None, typer.Option(metavar="8-14,16", help="The layers, counted from 0.", rich_help_panel=_CHOSEN)
     ] = None,
@@ -40,7 +44,7 @@ def fit(
         float | None, typer.Option(help="A gate up to this counts as 0.", rich_help_panel=_CHOSEN)
     ] = None,
     direction: Annotated[str, typer.Option(help="contrast (refused minus answered), learned, or auto.")] = "auto",
-    updates: Annotated[int, typer.Option(min=1, help="Gradient steps for a learned direction.")] = 30,
+    updates: Annotated[int, typer.Option(min=1, help="Gradient steps for a learned direction.")] = 16,
     vary: Annotated[bool, typer.Option(help="Fit on other punctuation, case and system prompts too.")] = True,
     seed: Seed = 0,
     device: Device = "auto",
@@ -63,12 +67,11 @@ def fit(
     settings: dict[str, Any] = {"tolerance": tolerance, "strength": strength, "null_ratio": null_ratio, "alpha": alpha}
     settings |= {"dead_zone": dead_zone, "direction": direction, "updates": updates}
     fitting.check_settings(**settings)
+    settings |= {"system": system, "layers": which, "pooled": pooled, "vary": vary, "seed": seed}
     network = load_model(model, device=device, dtype=dtype)
     with progress("Fitting") as show, warnings.catch_warnings():
         warnings.simplefilter("ignore", fitting.FitWarning)
-        steering = fitting.fit(
-            *network, **prompts, **settings, system=system, layers=which, vary=vary, seed=seed, on_progress=show
-        )
+        steering = fitting.fit(*network, **prompts, **settings, on_progress=show)
     save_steering(steering, out)
     if plot:
         from ..plots import plot_fit
@@ -81,14 +84,14 @@ def fit(
     table = {
         "Fitted on": f"{counts['benign']:,} benign prompts and {counts['refuse']:,} to refuse, in {seconds:.0f} s",
         "Validated on": f"{counts['validation_benign']:,} and {counts['validation_refuse']:,} others",
-        "Layers": ", ".join(map(str, steering.layers)),
+        "Layers": ", ".join(map(str, steering.layers)) + (", pooled at the last" if pooled else ""),
         "Direction": steering.report["direction"],
         "Strength": f"{steering.strength:g}, with a dead zone of {steering.dead_zone:.2f}",
         "To refuse": f"{found['refused']:.1%} refused, from {found['refused_before']:.1%}",
         "Benign": f"refusals {100 * found['benign_rise']:+.1f} points, {found['benign_unchanged']:.1%} open unchanged",
         "Saved": f"{out} ({size / 1000:.0f} kB)",
     }
-    record = {name: getattr(steering, name) for name in ("model", "layers", "strength", "dead_zone")}
+    record = {name: getattr(steering, name) for name in ("model", "layers", "pooled", "strength", "dead_zone")}
     report(table, record | steering.report | {"seconds": seconds, "bytes": size, "out": str(out)}, as_json=as_json)
 
 
