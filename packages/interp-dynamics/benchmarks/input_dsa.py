@@ -207,8 +207,8 @@ def surrogates():
 
 
 def networks():
-    def study():
-        agents = sorted((trained(seed) for seed in range(AGENTS)), key=lambda agent: agent[0])
+    def study(updates):
+        agents = sorted((trained(seed, updates) for seed in range(AGENTS)), key=lambda agent: agent[0])
         extremes = [data for _, data in agents[:EXTREME] + agents[-EXTREME:]]
         result = compare(extremes, groups=["best"] * EXTREME + ["worst"] * EXTREME)
         tests = {
@@ -219,7 +219,8 @@ def networks():
         fits = {"window": result.window, "rank": result.rank, "least r2": min(system.r2 for system in result.systems)}
         return {"distances from the source": [distance for distance, _ in agents], **fits, **tests}
 
-    yield f"the best and the worst {EXTREME} of {AGENTS}", study
+    for updates in (200, 30):
+        yield f"the best and the worst {EXTREME} of {AGENTS}, {updates} updates", partial(study, updates)
 
 
 def rats():
@@ -227,9 +228,14 @@ def rats():
         rows = []
         for session in sessions():
             training, test = split(session, components)
-            system = fit(training, **options)
-            rows.append((system.score(test), system.window, system.rank))
-        return dict(zip(("r2", "window", "rank"), map(summary, np.transpose(rows)), strict=True))
+            # Without delays, DMDc keeps every component.
+            whole = {"rank": min(20, training.outputs[0].shape[1])} if "window" in options else {}
+            system, recorded = fit(training, **options, **whole), np.vstack(test.outputs)
+            missed = recorded - np.vstack(system.predict(test.inputs, test.outputs))
+            r2 = 1 - (missed**2).sum() / ((recorded - np.vstack(training.outputs).mean(0)) ** 2).sum()
+            rows.append((r2, system.score(test), system.window, system.rank))
+        names = "r2 about the training mean", "r2 about the test mean", "window", "rank"
+        return dict(zip(names, map(summary, np.transpose(rows)), strict=True))
 
     def early_and_late():
         rows = []
@@ -248,7 +254,7 @@ def rats():
         yield f"{label}: subspace", partial(scored, components)
         yield (
             f"{label}: DMDc without delays",
-            partial(scored, components, method="dmdc", window=1, rank=components or 20),
+            partial(scored, components, method="dmdc", window=1),
         )
         yield f"{label}: DMDc with chosen delays", partial(scored, components, method="dmdc")
         yield f"{label}: DMD with chosen delays", partial(scored, components, method="dmd")

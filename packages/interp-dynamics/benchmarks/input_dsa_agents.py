@@ -6,7 +6,7 @@ from torch import nn
 
 from heptad.interp_dynamics.input_dsa import record
 
-UNITS, STEPS, BATCH, UPDATES = 32, 30, 64, 200
+UNITS, STEPS, BATCH = 32, 30, 64
 STRIDE, CUE_NOISE, CUE_CHANCE, EXPLORATION = 0.15, 1.0, 0.5, 0.5
 
 
@@ -29,13 +29,13 @@ class Agent(nn.Module):
         return np.array(cues), torch.stack(chances), np.array(rewards)
 
 
-def trained(seed):
+def trained(seed, updates):
     """Train by REINFORCE. Return the mean distance from the source, and a recording of 200 further episodes."""
     torch.manual_seed(seed)
     agent, rng = Agent(), np.random.default_rng(seed)
     optimiser = torch.optim.Adam(agent.parameters(), 3e-3)
     discounts = np.triu(0.9 ** (np.arange(STEPS) - np.arange(STEPS)[:, None]))
-    for _ in range(UPDATES):
+    for _ in range(updates):
         _, chances, rewards = agent.episodes(BATCH, rng)
         returns = discounts @ rewards
         advantages = torch.tensor(returns - returns.mean(1, keepdims=True), dtype=torch.float32)
