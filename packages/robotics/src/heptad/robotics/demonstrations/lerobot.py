@@ -47,7 +47,7 @@ class LeRobot(Source):
         self.lengths = [rows.count for rows in self._rows]
         tasks = read_tasks(info)
         self.instructions = [
-            tasks[rows.task] if rows.task is not None and rows.task in tasks else next(iter(entry.tasks), "")
+            (tasks[rows.task] if rows.task is not None and rows.task in tasks else next(iter(entry.tasks), "")).strip()
             for entry, rows in zip(entries, self._rows, strict=True)
         ]
         self._sharing: dict[Path, list[tuple[float, int]]] = defaultdict(list)

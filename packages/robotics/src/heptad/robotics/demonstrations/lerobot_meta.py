@@ -67,7 +67,7 @@ def read_info(root: Path) -> Info:
             version,
             shared,
             rate(info.get("fps")),
-            None if info.get("total_episodes") is None else whole(info["total_episodes"]),
+            _count(info.get("total_episodes")),
             max(1, whole(info.get("chunks_size") or 1000)),
             str(info.get("data_path") or (DATA_PATH if shared else _V2_DATA_PATH)),
             str(info.get("video_path") or (VIDEO_PATH if shared else _V2_VIDEO_PATH)),
@@ -115,8 +115,7 @@ def read_entries(info: Info) -> list[Entry]:
                 fields = {"episode_chunk": number // info.chunk_size, "episode_index": number}
                 data = info.file(info.data_path, **fields)
                 videos = {key: (info.file(info.video_path, video_key=key, **fields), 0.0) for key in info.videos}
-            length = None if row.get("length") is None else whole(row["length"])
-            entry = Entry(number, length, _texts(row.get("tasks")), data, videos)
+            entry = Entry(number, _count(row.get("length")), _texts(row.get("tasks")), data, videos)
             if entries.setdefault(number, entry) != entry:
                 raise InputError(f"{place}: episode {number} is listed a second time, and differently")
     return [entries[number] for number in sorted(entries)]
@@ -151,7 +150,7 @@ def _shared_file(info: Info, row: dict[str, Any], camera: str, known: dict[tuple
 
 
 def _add_feature(info: Info, key: str, feature: dict[str, Any]) -> None:
-    kind = str(feature["dtype"]).lower()
+    kind = str(feature["dtype"]).strip().lower()
     if kind in ("video", "image"):
         details = {**(feature.get("video_info") or {}), **(feature.get("info") or {})}
         shape = _shape(feature["shape"])
@@ -169,6 +168,14 @@ def _add_feature(info: Info, key: str, feature: dict[str, Any]) -> None:
             info.vectors[key] = width
             if len(names := _names(feature.get("names"))) == width:
                 info.names[key] = tuple(names)
+
+
+def _count(value: Any) -> int | None:
+    """A count serves only to warn that the rows disagree with it, so a bad one is no reason to refuse."""
+    try:
+        return whole(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 def _shape(value: Any) -> list[int]:

@@ -168,7 +168,7 @@ def _splits(root: Path) -> dict[str, dict[Path, int | None]]:
     if (path := root / "dataset_info.json").exists():
         info = read_json(path)
         with reading(path):
-            if (kind := str(info.get("fileFormat") or "tfrecord").lower()) != "tfrecord":
+            if (kind := str(info.get("fileFormat") or "tfrecord").strip().lower()) != "tfrecord":
                 raise InputError(f"{path}: its files are in the format {kind!r}, and only 'tfrecord' can be read")
             for split in info.get("splits", ()):
                 name, counts = str(split["name"]), split.get("shardLengths", ())
