@@ -33,7 +33,7 @@ def held_out_errors(settings: Settings, data: Prepared) -> Errors:
     if not variance:
         return {}
     windows = [p for p in WINDOWS if p * (m + q) <= WIDEST and not settings.obstacle(training, m, p, margin=2)]
-    errors = {}
+    errors: Errors = {}
     for p in [settings.window] if settings.window else windows or WINDOWS[:1]:
         ranks = [n for n in ([settings.rank] if settings.rank else RANKS) if n <= p * q]
         if not ranks or settings.obstacle(training, m, p):

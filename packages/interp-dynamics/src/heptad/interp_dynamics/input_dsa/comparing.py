@@ -121,11 +121,11 @@ def compare(
         rows = each(2, "comparing", partial(_row, measure, pairs), enumerate(halves))
 
     matrices: dict[str, Any] = dict.fromkeys(SCORES)
-    floor = {}
+    floor: dict[str, list[float | None]] = {}
     for name in SCORES if method != "dmd" else ("state", "separate_state"):
         lower = np.zeros((len(data), len(data)))
         lower[np.tril_indices(len(data), -1)] = [getattr(found, name) for row, _ in rows for found in row]
-        matrices[name], floor[name] = lower + lower.T, [own and getattr(own, name) for _, own in rows]
+        matrices[name], floor[name] = lower + lower.T, [getattr(own, name, None) for _, own in rows]
     warnings = [warning for system in systems for warning in system.warnings]
     warnings += [
         f"{s.name}: a half is too short to give a noise floor" for s, h in zip(systems, halves, strict=True) if not h

@@ -53,7 +53,7 @@ def record(
 
 
 def _watched(network: nn.Module, layer: str | None) -> nn.Module:
-    modules = dict(network.named_modules())
+    modules: dict[str, nn.Module] = dict(network.named_modules())
     if layer is not None:
         if layer not in modules:
             raise InputError(f"the network has no layer {layer!r}; it has {', '.join(filter(None, modules)) or 'none'}")
@@ -72,7 +72,8 @@ def _states(network: nn.Module, watched: nn.Module, x: torch.Tensor, batch_first
 
     def keep(module: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any], output: Any) -> None:
         if isinstance(module, nn.RNNBase):
-            sequence, state = (*arguments, *(keywords.get(key) for key in ("input", "hx")[len(arguments) :]))
+            given = dict(zip(("input", "hx"), arguments, strict=False)) | keywords
+            sequence, state = given.get("input"), given.get("hx")
             if not isinstance(sequence, torch.Tensor) or sequence.ndim != 3:
                 raise InputError("the network hands its RNN something other than a batch of sequences")
             calls.append(_stepped(module, sequence if module.batch_first else sequence.transpose(0, 1), state))

@@ -109,7 +109,7 @@ def divide(pieces: Sequence[Array], parts: int, overlap: int = 0) -> tuple[list[
 
 
 def _label(names: Sequence[str] | None, channel: int | np.intp) -> str:
-    return repr(names[channel]) if names else str(channel + 1)
+    return repr(names[int(channel)]) if names else str(channel + 1)
 
 
 def _emptiest(recording: Recording, y: Array, u: Array) -> str:

@@ -114,7 +114,7 @@ def _numbers(value: Any, what: str) -> Array:
     if hasattr(value, "detach"):
         value = value.detach().cpu().double().numpy()
     if np.ma.isMaskedArray(value):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     try:
         array = np.asarray(value)
     except ValueError:

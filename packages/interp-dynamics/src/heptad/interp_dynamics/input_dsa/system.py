@@ -86,7 +86,7 @@ class System:
             given = Recording(outputs, inputs)
             predicted = self._predict(given.inputs, given.outputs, self.name)
         example = inputs if outputs is None else outputs
-        if isinstance(example, list | tuple) and getattr(example[0], "shape", ()):
+        if isinstance(example, list | tuple) and len(getattr(example[0], "shape", ())):
             return predicted
         return np.array(predicted) if np.ndim(example) == 3 else predicted[0]
 

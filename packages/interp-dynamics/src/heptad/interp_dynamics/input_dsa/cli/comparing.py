@@ -91,7 +91,7 @@ def compare(
     for warning in result.warnings[:MOST_WARNINGS]:
         note(f"Warning: {warning}")
     if len(result.warnings) > MOST_WARNINGS:
-        note(f"There are {len(result.warnings) - MOST_WARNINGS} more warnings, in the JSON.")
+        note(f"The JSON has all {len(result.warnings)} warnings.")
     report(_table(result) | ({"Saved": out} if out else {}), describe_comparison(result), as_json=as_json)
 
 

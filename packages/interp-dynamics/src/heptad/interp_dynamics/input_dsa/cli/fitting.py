@@ -55,7 +55,8 @@ def fit(
         save_figure(plot_system(system), plot)
     for warning in system.warnings:
         note(f"Warning: {warning}")
-    record = describe_system(system) | {"trials": len(data.outputs), "steps": data.steps}
+    record = describe_system(system)
+    record |= {"trials": len(data.outputs), "steps": data.steps}
     values = [f"{re:.3f} ± {im:.3f}i" if im else f"{re:.3f}" for re, im in record["eigenvalues"] if im >= 0]
     table = {
         "Data": _extent(record["steps"], record["trials"]),

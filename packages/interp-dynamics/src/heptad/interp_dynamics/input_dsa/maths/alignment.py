@@ -15,7 +15,8 @@ MOST_ROUNDS = 500
 def polar(M: Array) -> Array:
     """Return the orthogonal Q that maximises ⟨Q, M⟩."""
     U, _, Vt = np.linalg.svd(M)
-    return U @ Vt
+    Q: Array = U @ Vt
+    return Q
 
 
 def reach(A: Array, B: Array) -> Array:

@@ -43,7 +43,7 @@ class Bins:
         def covered(edges: Array, times: Array) -> Array:
             edges = np.sort(edges[known])
             passed = edges.searchsorted(times)
-            return passed * times - np.concatenate([[0], edges.cumsum()])[passed]
+            return np.asarray(passed * times - np.concatenate([[0], edges.cumsum()])[passed])
 
         until = [covered(starts, times) - covered(stops, times) for times in (self.starts, self.stops)]
         return np.round((until[1] - until[0]) / self.width, 4) + 0.0

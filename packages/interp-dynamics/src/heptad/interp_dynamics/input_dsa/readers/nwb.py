@@ -72,10 +72,9 @@ def _bins(request: Request, file: Any) -> Bins:
         spans = [(times.min(), times.max()) for times in file.units["spike_times"][:] if len(times)]
         starts, stops = np.array([[np.min(spans)], [np.max(spans)]])
     else:
-        spans = [
-            _stamps(item)[[0, -1]] for item in file.objects.values() if isinstance(item, TimeSeries) and len(item.data)
-        ]
-        starts, stops = np.array([[np.min(spans)], [np.max(spans)]])
+        series = [item for item in file.objects.values() if isinstance(item, TimeSeries) and len(item.data)]
+        ends = [_stamps(item)[[0, -1]] for item in series]
+        starts, stops = np.array([[np.min(ends)], [np.max(ends)]])
     if request.align is not None:
         if table is None:
             raise request.error("has no trials to align")
