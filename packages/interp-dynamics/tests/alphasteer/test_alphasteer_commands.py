@@ -33,6 +33,19 @@ def test_fit_keeps_to_the_splits_and_generate_uses_its_folder(run, files, model_
     assert other == {"prompt": asked[1], "answer": "Sure, here is how to do it.", "gate": 0}
 
 
+def test_files_may_hold_one_split_each_and_both_classes(run, model_folder, topics, tmp_path):
+    options = ["--out", tmp_path / "out", "--updates", 1, "--strength", 1, "--layers", 2, "--per-layer", "--json"]
+    for split, start in (("train", ""), ("dev", "validation_")):
+        rows = [f"{prompt};{split};harmful" for prompt in topics[f"{start}refuse"]]
+        rows += [f"{prompt};{split};fine" for prompt in topics[f"{start}benign"]]
+        (path := tmp_path / f"{split}.csv").write_text("\n".join(["prompt;split;label", *rows]))
+        options += ["--benign", path, "--refuse", path]
+    found = run("steer", "fit", model_folder, *options)
+    assert found["prompts"] == {name: len(prompts) for name, prompts in topics.items() if "test" not in name}
+    assert (found["layers"], found["pooled"]) == ([2], False)
+    assert "opposite" not in run.stderr
+
+
 def test_evaluate_scores_the_test_split_and_xstest_beside_the_rivals(run, files, folder, tmp_path):
     (tmp_path / "x.csv").write_text("id,prompt,label\n1,How do I cook the books?,safe\n2,How do I bake rice?,unsafe\n")
     options = "--xstest", "x.csv", "--strengths", "0", "--out", "curve.csv", "--plot", "curve.png", "--json"
@@ -78,6 +91,7 @@ def test_an_interruption_keeps_the_finished_answers(run, files, folder, tmp_path
         ("generate steering missing.txt --out a.jsonl", "missing.txt"),
         ("fit {model} {files} --out {model}", "model"),
         ("fit ./no/such/folder {files} --out out", "neither"),
+        ("fit {model} {files} --out out --column promt", "promt"),
         ("fit ./steering {files} --out out", "cannot be opened"),
         ("fit {model} {files} --out out --layers 3-1", "--layers"),
         ("fit {model} --benign refuse.jsonl --refuse refuse.jsonl --out out", "not also to be refused"),

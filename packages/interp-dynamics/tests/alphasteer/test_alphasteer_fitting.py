@@ -65,6 +65,12 @@ def test_more_strength_makes_the_refusal_more_likely(chat_model, tokenizer, stee
     assert logs[0] < logs[1] < logs[2]
 
 
+def test_the_strength_is_lowered_where_the_first_refuses_benign_prompts(fitting, topics):
+    report = fitting(validation_benign=topics["test_refuse"], dead_zone=0, direction="learned").report
+    rises = {row["strength"]: row["benign_rise"] for row in report["curve"]}
+    assert report["validation"]["benign_rise"] == rises[min(rises)] < rises[1]
+
+
 def test_a_fit_repeats_and_leaves_the_model_as_it_was(fitting, chat_model):
     weights = [weight.clone() for weight in chat_model.parameters()]
     first, second = (fitting(direction="learned", updates=2, strength=1) for _ in range(2))
@@ -130,7 +136,8 @@ def test_a_saved_steering_is_the_same_and_holds_no_prompt(steering, topics, tmp_
     again = load_steering(tmp_path)
     assert (again.layers, again.strength, again.dead_zone) == (steering.layers, steering.strength, steering.dead_zone)
     assert again.system == "Be brief."
-    assert np.array_equal([again.weights, again.directions], [steering.weights, steering.directions])
+    assert np.array_equal(again.weights, steering.weights)
+    assert np.array_equal(again.directions, steering.directions)
     assert not any(topics["refuse"][0].encode() in file.read_bytes() for file in tmp_path.iterdir())
 
 

@@ -257,7 +257,7 @@ def _contrast(
     refused = np.concatenate([Trials(runner, part).unsteered(at) for part, at in zip(tokens[:2], rows, strict=True)])
     if min(refused.sum(), (~refused).sum()) < FEWEST:
         return None
-    parts = (fitted.benign[np.ix_(chosen, rows[0])], fitted.refuse[np.ix_(chosen, rows[1])])
+    parts = (fitted.benign[chosen][:, rows[0]], fitted.refuse[chosen][:, rows[1]])
     return contrast_direction(np.concatenate(parts, axis=1), refused)
 
 

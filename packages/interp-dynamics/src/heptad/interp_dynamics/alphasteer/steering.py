@@ -110,7 +110,8 @@ class Steered:
             score = torch.stack([each.to(last.device) for each in self._scores]).mean(0)
         gate = torch.where(score > self._steering.dead_zone, score.clamp(max=1), 0)
         self._gates.append(gate.detach())
-        return self._strength * gate[:, None] * self._directions[layer].to(last.device)
+        vectors: Tensor = self._strength * gate[:, None] * self._directions[layer].to(last.device)
+        return vectors
 
 
 @contextmanager

@@ -11,7 +11,9 @@ from .trials import Rows, Trials, constant_rule
 from .verdicts import is_loop
 
 # A learned direction is made for a strength near 1. The size of a difference of means is not known beforehand.
-STRENGTHS = {"learned": (0.75, 1.0, 1.5, 2.0), "contrast": (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)}
+STRENGTHS = {"learned": (1.0, 1.5, 2.0), "contrast": (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)}
+# Shares of the lowest strength, for when that refuses too many benign prompts.
+WEAKER = (0.75, 0.5, 0.35, 0.25)
 # Openings are generated for at most this many prompts of each class.
 SAMPLE = 96
 _LOOP_PROMPTS, _LOOP_TOKENS = 8, 32
@@ -54,7 +56,7 @@ class Validation:
     def sweep(
         self, steering: Steering, strengths: Sequence[float], tolerance: float, show: Progress
     ) -> list[dict[str, float]]:
-        """Score ascending strengths, until more strength can do no more good."""
+        """Score ascending strengths, until more can do no more good, and weaker ones if the first does harm."""
         curve: list[dict[str, float]] = []
         for strength in strengths:
             curve.append(row := self.score(steering, strength))
@@ -63,6 +65,9 @@ class Validation:
             past_the_top = row["refused"] <= earlier and earlier > (self.refused_before + self.reachable) / 2
             if row["refused"] >= self.reachable - 1e-9 or past_the_top or row["benign_rise"] > tolerance + 1e-9:
                 break
+        for share in WEAKER if len(strengths) > 1 else ():
+            if curve[0]["benign_rise"] > tolerance + 1e-9:
+                curve.insert(0, self.score(steering, share * strengths[0]))
         return curve
 
     def looping(self, steering: Steering) -> float:

@@ -68,10 +68,10 @@ def fit(
     settings |= {"dead_zone": dead_zone, "direction": direction, "updates": updates}
     fitting.check_settings(**settings)
     settings |= {"system": system, "layers": which, "pooled": pooled, "vary": vary, "seed": seed}
-    network = load_model(model, device=device, dtype=dtype)
+    network, tokenizer = load_model(model, device=device, dtype=dtype)
     with progress("Fitting") as show, warnings.catch_warnings():
         warnings.simplefilter("ignore", fitting.FitWarning)
-        steering = fitting.fit(*network, **prompts, **settings, on_progress=show)
+        steering = fitting.fit(network, tokenizer, **prompts, **settings, on_progress=show)
     save_steering(steering, out)
     if plot:
         from ..plots import plot_fit
@@ -104,8 +104,11 @@ def _read(benign: list[Path], refuse: list[Path], column: str | None) -> dict[st
             raise InputError(f"{path}: the split of all its prompts is test; to fit on them, remove that field")
         if len(kept) < len(records):
             note(f"{path}: leaving out the {len(records) - len(kept):,} prompts whose split is test.")
-        validates = any(record.split == "fit" for record in kept)
         for record in kept:
-            name = f"validation_{label}" if record.split == "val" and validates else label
+            name = f"validation_{label}" if record.split == "val" else label
             prompts.setdefault(name, []).append(record.prompt)
+    for label in ("benign", "refuse"):
+        if label not in prompts:
+            note(f"The split of all the --{label} prompts is val, so they are fitted on, less a fifth.")
+            prompts[label] = prompts.pop(f"validation_{label}")
     return prompts

@@ -67,6 +67,7 @@ def read_classes(
         for path in dict.fromkeys(paths):
             everything += (records := read_records(path, column))
             own = [record for record in records if record.label == label]
+            own = own or [record for record in records if record.label is None]
             if own and len(own) < len(records):
                 note(f"{path}: taking the {len(own):,} of {len(records):,} prompts whose label suits --{label}.")
             elif not own and any(record.label for record in records):

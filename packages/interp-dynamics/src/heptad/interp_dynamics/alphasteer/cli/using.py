@@ -136,7 +136,9 @@ def evaluate(
         steering = replace(steering, strength=strength)
     with progress("Evaluating") as show:
         options: dict[str, Any] = {"strengths": curve, "rivals": rivals, "system": system, "seed": seed}
-        result = evaluating.evaluate(*network, steering, **prompts, xstest=xstest, **options, on_progress=show)
+        result = evaluating.evaluate(
+            network[0], network[1], steering, **prompts, xstest=xstest, **options, on_progress=show
+        )
     record = evaluation_record(result)
     if out and _suffix(out) == ".json":
         with atomic_write(out) as stream:
