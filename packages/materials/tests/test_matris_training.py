@@ -21,7 +21,6 @@ from heptad.materials import MatRISCalculator
 from heptad.materials.frames import read_frames
 from heptad.materials.matris import evaluate, load_model, model, predict, save_model, train
 from heptad.materials.matris.learning.denoising import Denoiser
-from heptad.materials.matris.learning.soap import Soap
 from heptad.materials.matris.learning.start import fit_references
 from heptad.materials.matris.plots import plot_predictions
 from heptad.materials.matris.preparing import split
@@ -206,24 +205,6 @@ def test_the_denoisers_displacements_turn_with_the_atoms(frames, folder):
         after = denoiser(network, type(graph)(**vars(graph) | {"vectors": graph.vectors @ turn}), forces @ turn)
         assert (before - denoiser(network, graph, 0 * forces)).abs().max() > 1e-3
     assert after == pytest.approx(before @ turn, abs=1e-4)
-
-
-def test_soap_solves_a_badly_conditioned_problem_that_adam_does_not():
-    generator = torch.Generator().manual_seed(0)
-    left, right = (
-        torch.linalg.qr(torch.randn(n, n, generator=generator))[0] * torch.logspace(0, -1.5, n) for n in (6, 9)
-    )
-    target, errors = torch.randn(6, 9, generator=generator), []
-    for make in (lambda w: Soap([w], [], 0.05, 0), lambda w: torch.optim.Adam([w], 0.05)):
-        w = torch.zeros(6, 9, requires_grad=True)
-        optimizer = make(w)
-        for step in range(300):
-            optimizer.param_groups[0]["lr"] = 0.05 * (1 - step / 300)
-            optimizer.zero_grad()
-            (left.T @ (w - target) @ right).square().sum().backward()
-            optimizer.step()
-        errors.append((w - target).norm().item())
-    assert errors[0] < 0.5 * errors[1]
 
 
 def test_validation_is_every_tenth_frame_and_never_an_elements_only_one():

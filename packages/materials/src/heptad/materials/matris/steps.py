@@ -10,12 +10,12 @@ from ase import Atoms
 from torch import Tensor, nn
 
 from heptad.shared.errors import ComputationError
+from heptad.shared.soap import Soap
 from heptad.shared.training import Batch
 
 from .graphs import Graph, join
 from .learning.denoising import Denoiser, draw_noise
 from .learning.objective import Loss, Weights, exact_gradient, nudged_gradient, terms_of
-from .learning.soap import Soap
 from .model import Model, graph_of, in_batches, within_gpu_memory
 from .predicting import compare, results_of
 from .recipes import Recipe
