@@ -79,6 +79,14 @@ def test_ctrl_c_keeps_finished_images_and_the_next_run_goes_on(colours, explaine
     assert_allclose(resumed.net["layer3.0"], codec.load_explanation(explained).values, atol=1e-4)
 
 
+def test_measured_images_are_dropped_only_when_asked_and_the_rest_are_reused(run, colours, explained, tmp_path):
+    shutil.copytree(explained, out := tmp_path / "out")
+    arguments = ("codec", "explain", colours / "model", colours / "fit/red/0.png", "--out", out, "--steps", 7)
+    assert "29 measured images that are not among these" in run(*arguments, status=2)
+    assert len(codec.load_explanation(out).files) == 30
+    assert run(*arguments, "--overwrite", "--json")["images"] == 1 and "already measured" in run.stderr
+
+
 def test_ablate_hits_the_class_and_preserve_spares_it(run, colours, explained, tmp_path):
     arguments = ("codec", "ablate", explained, colours / "test", "--percent", 40)
     record = run(*arguments, "--percent", 100, "--out", tmp_path / "a.csv", "--plot", tmp_path / "a.png", "--json")

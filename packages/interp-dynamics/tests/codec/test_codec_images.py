@@ -83,6 +83,27 @@ def test_folders_give_labels_and_other_files_are_counted(pets):
 
 
 @pytest.mark.parametrize(
+    ("files", "sources", "labels"),
+    [
+        ("cat/a cat/more/b dog/c", ["."], "cat cat dog"),
+        ("cat/a cat/more/b dog/c", ["cat", "dog"], "cat cat dog"),
+        ("cat/day1/a cat/day2/b dog/day1/c", ["."], "cat cat dog"),
+        ("pets/cat/images/a pets/dog/images/b", ["."], "cat dog"),
+        ("Train/cat/a Train/dog/b val_2017/cat/c", ["."], "cat dog cat"),
+        ("2023/cat/a 2024/dog/b", ["2023", "2024"], "cat dog"),
+        ("cat/images/a dog/images/b", ["cat/images/a.png", "dog/images/b.png"], "cat dog"),
+        ("train/a test/b", ["."], ""),
+        ("a b old/c", ["."], ""),
+    ],
+)
+def test_class_folders_are_found_in_any_layout(tmp_path, files, sources, labels):
+    for name in files.split():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"{name}.png").touch()
+    assert find_images([tmp_path / source for source in sources]).labels == (labels.split() or None)
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "path,label\ncat/1.JPG,a\ncat/2.png,None\ndog/1.JPG,c\n",

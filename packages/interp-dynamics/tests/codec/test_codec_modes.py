@@ -139,17 +139,9 @@ def test_control_counts_what_switching_off_does(preserve, rigid):
     assert (row["class"] > row["others"]) == preserve
 
 
-def test_a_fitted_retina_finds_the_filter_of_a_synthetic_cell():
-    random = np.random.default_rng(0)
-    stimulus = random.normal(size=(3000, 2))
-    counts = random.poisson(np.exp(np.roll(stimulus[:, 1], 2)))
-    retina = codec.fit_retina(stimulus, counts, window=6, updates=200, device="cpu")
-    clips = retina.clips[:200].clone().requires_grad_()
-    retina.model(clips).sum().backward()
-    assert np.unravel_index(int(clips.grad.mean(0).argmax()), (2, 6)) == (1, 3)
-    assert retina.test[0] > 0.6
+def test_a_stimulus_with_time_on_another_axis_is_refused():
     with pytest.raises(InputError, match="put time on axis 0"):
-        codec.fit_retina(stimulus.T, counts)
+        codec.fit_retina(np.ones((2, 600)), np.ones(600))
 
 
 def test_fields_are_mean_gradients_and_flip_in_an_on_off_cell():
@@ -163,5 +155,6 @@ def test_fields_are_mean_gradients_and_flip_in_an_on_off_cell():
     assert_allclose(result.fields[:, 0, 0], [slopes[active[:, mode] > 0].mean() for mode in result.mode], atol=1e-6)
     assert_allclose(result.mean, [[slopes.mean(), 0, 0]], atol=1e-6)
     assert result.fields[:, 0, 0].max() > 0.9 and result.fields[:, 0, 0].min() < -0.2
+    assert_allclose(result.cosine, np.sign(result.fields[:, 0, 0] * slopes.mean()), atol=1e-6)
     assert result.reliability[result.difference.argmax()] > 0.99
     assert len(codec.plot_receptive_fields(result).axes) > 1

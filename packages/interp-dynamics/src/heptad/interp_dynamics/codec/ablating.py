@@ -19,7 +19,7 @@ from .storage import Explanation, load_explanation
 from .switching import Control, check_percents, control
 
 # Chosen on validation images, as the settings of the contribution modes were.
-ACTIVATION_MODES: dict[str, Any] = {"centre": True}
+ACTIVATION_MODES: dict[str, Any] = {"centre": True, "count": 64}
 
 
 def channel_weights(

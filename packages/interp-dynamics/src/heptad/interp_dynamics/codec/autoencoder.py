@@ -23,7 +23,7 @@ class Autoencoder(nn.Module):
     @property
     def dictionary(self) -> Tensor:
         """D, of shape (modes, channels)."""
-        return self.atoms.relu() if self.nonnegative else self.atoms
+        return self.atoms.where(self.atoms >= 0, 0) if self.nonnegative else self.atoms
 
     def scaled(self, values: Tensor) -> Tensor:
         """Return v."""
@@ -34,9 +34,9 @@ class Autoencoder(nn.Module):
         codes = torch.sigmoid(self.gates(self.encoder(self.scaled(values))))
         return codes * (codes >= self.threshold)
 
-    def error(self, values: Tensor) -> Tensor:
+    def error(self, values: Tensor, codes: Tensor) -> Tensor:
         """Return the mean of (zD − v)²."""
-        return nn.functional.mse_loss(self(values) @ self.dictionary, self.scaled(values))
+        return nn.functional.mse_loss(codes @ self.dictionary, self.scaled(values))
 
     def keep(self, modes: Tensor) -> None:
         """Drop all other modes."""

@@ -11,6 +11,7 @@ from heptad.shared.pictures import save_figure
 from heptad.shared.tables import write_table
 
 if TYPE_CHECKING:
+    from .retina import ReceptiveFields, Retina
     from .storage import Explanation
     from .switching import Control
 
@@ -47,7 +48,7 @@ def explain(
     updates: Annotated[int | None, _modes("How long to train.")] = None,
     batch_size: Annotated[int, typer.Option(help="Points of the path in one batch.")] = 8,
     bfloat16: Annotated[bool, typer.Option("--bfloat16", help="Quicker, where the hardware has it.")] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Start afresh, whatever DIR holds.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace whatever explanation DIR holds.")] = False,
     seed: Seed = 0,
     device: Device = "auto",
     plot: Plot = None,
@@ -107,6 +108,45 @@ def ablate(
 
 
 @app.command()
+def retina(
+    stimulus: Annotated[Path, typer.Argument(help="The frames: .npy, .mat, FILE.mat:NAME, or a table of numbers.")],
+    spikes: Annotated[list[Path], typer.Argument(help="A file of spike times in seconds for each cell.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE.npz", help="The fields, modes and contributions.")] = None,
+    frame_times: Annotated[Path | None, typer.Option(metavar="FILE", help="When each frame began.")] = None,
+    frame_unit: Annotated[str, typer.Option(help="s or ms, for the frame times.")] = "s",
+    frame_rate: Annotated[float | None, typer.Option(help="Frames per second, in the place of their times.")] = None,
+    start: Annotated[float, typer.Option(help="Seconds to add to the times of the frames.")] = 0.0,
+    time_axis: Annotated[int | None, typer.Option(help="The stimulus's axis of time. By default the longest.")] = None,
+    window: Annotated[int, typer.Option(help="The frames that the network sees at once.")] = 24,
+    updates: Annotated[int, typer.Option(min=1, help="How long to train the network.")] = 2000,
+    clips: Annotated[int, typer.Option(min=100, help="How many clips to decompose, spread evenly.")] = 4000,
+    seed: Seed = 0,
+    device: Device = "auto",
+    plot: Plot = None,
+    as_json: Json = False,
+) -> None:
+    """Fit a small network to spikes, decompose its surprisal, and find the receptive field of each mode."""
+    from . import plots
+    from .retina import fit_retina, receptive_fields, save_fields
+    from .spikes import file_and_name, read_recording
+
+    check_outputs([out, plot], inputs=[file_and_name(path)[0] for path in (stimulus, *spikes, frame_times) if path])
+    timing: dict[str, Any] = {"frame_times": frame_times, "frame_rate": frame_rate, "unit": frame_unit, "start": start}
+    frames, counts = read_recording(stimulus, spikes, time_axis=time_axis, **timing)
+    with progress("Retina") as show:
+        fitted = fit_retina(frames, counts, window=window, updates=updates, seed=seed, device=device, on_progress=show)
+        some = fitted.clips[:: -(-len(fitted.clips) // clips)]
+        result = receptive_fields(fitted.model, some, seed=seed, on_progress=show)
+    if out:
+        save_fields(result, out)
+    if plot:
+        save_figure(plots.plot_receptive_fields(result), plot)
+    if weak := [path.name for path, r in zip(spikes, fitted.test, strict=True) if (r or 0) < 0.1]:
+        note(f"The network hardly predicts {', '.join(weak)}, so its fields say little about the real cell.")
+    report(*_decomposed(fitted, result), as_json=as_json)
+
+
+@app.command()
 def demo(
     out: Annotated[Path, typer.Option(help="The folder for the picture and the report.")] = Path("heptad-demo"),
     images: Annotated[int, typer.Option(min=40, max=900, help="How many digits to explain.")] = 400,
@@ -132,8 +172,8 @@ def demo(
         result = explaining.explain(model, folder / "fit", folder / "explanation", **sizes, **options)
         effects = ablating.ablate(result, folder / "test", model=model, percents=[10, 20, 35, 50], **options)
     save_figure(plots.plot_demo(result.contributions, effects, class_pictures(result, model)), picture)
-    (table, record), (_, ablated) = _explained(result, folder / "explanation"), _ablated(effects)
-    table |= {name: value for name, value in _ablated(effects)[0].items() if "35%" in name or name == "Zeroed"}
+    (table, record), (lines, ablated) = _explained(result, folder / "explanation"), _ablated(effects)
+    table |= {name: value for name, value in lines.items() if "35%" in name or name == "Zeroed"}
     report(table | {"Picture": picture}, record | {"ablation": ablated, "picture": str(picture)}, as_json=as_json)
 
 
@@ -168,6 +208,24 @@ def _explained(result: "Explanation", out: Path) -> tuple[dict[str, object], dic
         found = {"layer": result.mode_layer, "living": modes.living, "fitted": modes.fitted, "r2": modes.r2}
         found["classes"] = classes
     return table | {"Report": out / REPORT}, record | {"modes": found, "report": str(out / REPORT)}
+
+
+def _decomposed(fitted: "Retina", result: "ReceptiveFields") -> tuple[dict[str, object], dict[str, Any]]:
+    modes, gap = result.modes, result.contributions.completeness_error
+    columns = {key: getattr(result, key).tolist() for key in ("mode", "clips", "difference", "cosine", "reliability")}
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    table: dict[str, object] = {
+        "Test correlation": ", ".join("–" if r is None else f"{r:.2f}" for r in fitted.test),
+        "Completeness error": f"{gap:.1%} (median of {len(result.contributions):,} clips)",
+        "Modes": f"{modes.living} of {modes.fitted} alive; held-out R² {modes.r2:.2f}",
+    }
+    for row in sorted(rows, key=lambda row: -row["difference"])[:5]:
+        table[f"Mode {row['mode']}"] = (
+            f"{row['clips']:,} clips; its field differs from the mean by {row['difference']:.0%}, "
+            f"with cosine {row['cosine']:.2f}"
+        )
+    record = {"validation": fitted.validation, "test": fitted.test, "completeness_error": gap, "fields": rows}
+    return table, record | {"modes": {"living": modes.living, "fitted": modes.fitted, "r2": modes.r2}}
 
 
 def _ablated(result: "Control") -> tuple[dict[str, object], dict[str, Any]]:

@@ -70,7 +70,8 @@ def explain(
     "label", each image's own class, or the name of an output. `sign` is "net", "positive" or "both".
 
     Finished images are saved every half minute and on Ctrl-C, and those already in `out` are not measured again.
-    A folder that was made with another model, layers, target or steps is refused, unless `overwrite` is set.
+    A folder that was made with another model, layers, target or steps, or that holds images which are not among
+    these, is refused unless `overwrite` is set.
     """
     note = on_note or (lambda text: None)
     show = on_progress or (lambda fraction, remark: None)
@@ -100,7 +101,17 @@ def explain(
     options |= {"centre": centre, "updates": updates, "seed": seed}
     digests = read_all(classifier, found.paths, show)
     keys = list(zip(digests, targets if isinstance(targets, list) else [None] * len(digests), strict=True))
-    done = _earlier(out, settings) if resuming and not overwrite else {}
+    try:
+        done = _earlier(out, settings) if resuming else {}
+    except InputError:
+        if not overwrite:
+            raise
+        done = {}
+    if not overwrite and (lost := len({key for key, _ in done} - set(digests))):
+        raise InputError(
+            f"{out}: holds {lost:,} measured images that are not among these; "
+            "pass --overwrite to drop them, or another folder"
+        )
     if again := sum(key in done for key in keys):
         note(f"{again:,} of the {len(keys):,} images were already measured in {out}.")
 
@@ -120,6 +131,8 @@ def explain(
             classifier.name, settings, files, ours, classes, bool(found.labels), outputs, result, chosen, None
         )
         save_explanation(explanation, out)
+        for stale in (REPORT, TABLE):
+            Path(out, stale).unlink(missing_ok=True)
         return explanation
 
     if todo := list({key: row for row, key in enumerate(keys) if key not in done}.values()):
@@ -231,7 +244,10 @@ def _with_modes(
 
 
 def _warn(explanation: Explanation, named: dict[str, list[int]], note: Note) -> None:
-    if (gap := explanation.contributions.completeness_error) > LARGE_GAP:
+    gap, rule = explanation.contributions.completeness_error, explanation.settings["rule"]
+    if rule in ("gradient", "normalised"):
+        note(f"The rule {rule!r} ranks channels, but its contributions do not add up to the change of the target.")
+    elif gap > LARGE_GAP:
         note(
             f"The contributions miss the change of the target by {gap:.0%}. More adaptive steps narrow that, "
             "unless a layer lies inside a residual branch."

@@ -2,10 +2,12 @@
 
 import io
 import os
+import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -21,6 +23,9 @@ LONGEST_STRIP = 20
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM", "JPEG2000", "TGA", "ICO")
 _TABLES = (".csv", ".tsv", ".txt")
+_SPLIT = re.compile(
+    r"(.*[\W_])?(train(ing)?|fit|val(id(ation)?)?|dev|eval|test(ing)?)[\W_]?(set|data|images|\d*)", re.I
+)
 _COLUMNS = {
     "path": ["path", "file", "file name", "file path", "image", "image *", "img*", "*path", "id", "name"],
     "label": ["label", "labels", "class", "wnid", "synset", "category", "class *", "label *", "target", "name"],
@@ -85,10 +90,12 @@ def find_images(sources: PathLike | Sequence[PathLike], labels: PathLike | None 
     Labels come from the table `labels`, else from the tables listed, else from the names of the images' folders.
     """
     listed: dict[Path, str | None] = {}
+    roots: dict[Path, Path] = {}
     skipped: list[Path] = []
     for source in map(Path, [sources] if isinstance(sources, (str, os.PathLike)) else sources):
         if source.is_dir():
-            listed |= dict.fromkeys(_walk(source, skipped))
+            roots |= (inside := dict.fromkeys(_walk(source, skipped), source))
+            listed |= dict.fromkeys(inside)
         elif not source.exists():
             raise InputError(f"{source}: does not exist")
         elif uncompressed_name(source).suffix.lower() in _TABLES:
@@ -104,7 +111,7 @@ def find_images(sources: PathLike | Sequence[PathLike], labels: PathLike | None 
         return ImageSet(paths, [str(label) for label in listed.values()], skipped)
     if any(listed.values()):
         raise InputError(f"{next(path for path in paths if not listed[path])}: has no label, while other images do")
-    return ImageSet(paths, _folder_labels(paths), skipped)
+    return ImageSet(paths, _folder_labels(paths, [roots.get(path, path.parent) for path in paths]), skipped)
 
 
 def _walk(folder: Path, skipped: list[Path]) -> list[Path]:
@@ -127,10 +134,17 @@ def _walk(folder: Path, skipped: list[Path]) -> list[Path]:
     return found
 
 
-def _folder_labels(paths: list[Path]) -> list[str] | None:
-    """Return the names of the innermost folders that are not the same for all images."""
-    parents = [Path(os.path.normpath(path.absolute())).parts[-2::-1] for path in paths]
-    return next((list(names) for names in zip(*parents, strict=False) if len(set(names)) > 1), None)
+def _folder_labels(paths: list[Path], roots: list[Path]) -> list[str] | None:
+    """Return the names of the outermost folders below the `roots` that tell images apart, or else of the roots.
+
+    Folders such as train and val are no classes, and what lies deeper within a class's folder belongs to the class.
+    """
+    below = zip(*(path.parent.relative_to(root).parts for path, root in zip(paths, roots, strict=True)), strict=False)
+    above = zip(*(Path(os.path.normpath(root.absolute())).parts[::-1] for root in roots), strict=False)
+    for names in chain(below, above):
+        if len(distinct := set(names)) > 1 and not all(map(_SPLIT.fullmatch, distinct)):
+            return list(names)
+    return None
 
 
 def _entries(table: Table) -> list[tuple[PurePosixPath, str | None]]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 
 from heptad.shared.errors import ComputationError, InputError
 from heptad.shared.training import Batch, cosine, train
@@ -21,11 +21,17 @@ HELD_OUT = 0.15
 # A mode whose loading correlates with a class by more than this is a mode of that class.
 CLASS_MODE = 0.2
 FLAT_EPOCHS = 10
+WARM_UP = 0.3
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How modes are fitted. With `epochs` the rate is halved on plateaus; with `updates` it falls along a cosine."""
+    """How modes are fitted. With `epochs` the rate is halved on plateaus; with `updates` it falls along a cosine.
+
+    `penalty` is on the dictionary. The last four are not the paper's, and make a short fit to few inputs work: the
+    least number of modes; a higher rate for the dictionary, which then starts at zero; the price of one mode's firing,
+    as a share of the variance; and noise on the encoder's input, as a share of the deviation.
+    """
 
     per_channel: int
     threshold: float
@@ -34,10 +40,25 @@ class Recipe:
     batch_size: int
     updates: int | None = None
     epochs: int | None = None
+    least: int = 1
+    dictionary_rate: float | None = None
+    price: float = 0.0
+    noise: float = 0.0
 
 
 PRESETS = {
-    "small": Recipe(per_channel=1, threshold=0.8, rate=1e-3, penalty=5e-5, batch_size=64, updates=1000),
+    "small": Recipe(
+        per_channel=1,
+        threshold=0.8,
+        rate=1e-3,
+        penalty=5e-5,
+        batch_size=64,
+        updates=600,
+        least=128,
+        dictionary_rate=1e-2,
+        price=0.01,
+        noise=1.0,
+    ),
     "paper": Recipe(per_channel=3, threshold=0.8, rate=5e-5, penalty=5e-5, batch_size=128, epochs=300),
     "paper-retina": Recipe(per_channel=10, threshold=0.9, rate=1e-5, penalty=1e-4, batch_size=128, epochs=800),
 }
@@ -166,28 +187,43 @@ def fit_modes(
     held, fit = (rows[part] for part in np.split(order, [round(HELD_OUT * len(rows))]))
     if not ((held != held[0]).any() and (fit != fit[0]).any()):
         raise ComputationError("the values hardly differ between inputs, so there are no modes to find")
-    fitted = count or recipe.per_channel * rows.shape[1]
+    fitted = count or max(recipe.least, recipe.per_channel * rows.shape[1])
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         network = Autoencoder(rows.shape[1], fitted, recipe.threshold, nonnegative)
     network.offset += fit.mean(0) * centre
     network.scale *= (fit - network.offset).double().std()
-    plateau = _Plateau()
+    if recipe.dictionary_rate:
+        nn.init.zeros_(network.atoms)
+    deviation = float(fit.double().var(0).mean().sqrt())
+    price, plateau = recipe.price * (deviation / float(network.scale)) ** 2, _Plateau()
+    groups: list[dict[str, Any]] = [
+        {"params": [*network.encoder.parameters(), network.gates.weight], "lr": recipe.rate},
+        {"params": [network.atoms], "lr": recipe.dictionary_rate or recipe.rate},
+    ]
 
     def step(batch: Batch) -> Tensor:
-        loss = network.error(fit[batch.indices].to(batch.device)) + recipe.penalty * network.dictionary.abs().mean()
+        if nonnegative:
+            # A weight left below zero would get no gradient, and never return.
+            network.atoms.data.clamp_(min=0)
+        clean = fit[batch.indices].to(batch.device)
+        codes = network(clean + recipe.noise * deviation * torch.randn_like(clean))
+        loss = network.error(clean, codes) + recipe.penalty * network.dictionary.abs().mean()
+        # The price comes in slowly, since a mode that is silenced before it has learned anything is lost.
+        loss = loss + price * min(1, batch.fraction / WARM_UP) * codes.sum(1).mean()
         torch.autograd.backward(loss)
         return loss
 
     def validate() -> dict[str, float]:
-        plateau.see(error := float(network.error(held.to(network.scale.device))))
-        return {"score": -error}
+        codes = network(clean := held.to(network.scale.device))
+        plateau.see(loss := float(network.error(clean, codes) + price * codes.sum(1).mean()))
+        return {"score": -loss}
 
     with torch.enable_grad():
         outcome = train(
             network,
             step,
-            optimizer=torch.optim.Adam(network.parameters(), recipe.rate, fused=True),
+            optimizer=torch.optim.Adam(groups, fused=True),
             samples=len(fit),
             batch_size=recipe.batch_size,
             validate=validate,

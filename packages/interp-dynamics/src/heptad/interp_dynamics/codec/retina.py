@@ -1,5 +1,6 @@
 """A small network fitted to spike counts, and the receptive fields that go with each mode of its surprisal."""
 
+import io
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from heptad.shared.errors import ComputationError, InputError
+from heptad.shared.files import PathLike, atomic_write
 from heptad.shared.training import Batch, train
 
 from .depth import row_correlations
@@ -122,8 +124,9 @@ class ReceptiveFields:
     """The gradient of each cell's rate with respect to the clip, averaged over the clips for which a mode fires.
 
     `fields` is (groups, cells, *clip) and `mean`, over all clips, (cells, *clip). For each group there is its `mode`,
-    its number of `clips`, its `difference` ‖field − mean‖ / ‖mean‖, and its `reliability`: the cosine between that
-    difference in the first half of the clips and in the second, which is near zero if it is chance.
+    its number of `clips`, its `difference` ‖field − mean‖ / ‖mean‖, its `cosine` with the mean in the cell where that
+    is lowest (1 if only the gain changes), and its `reliability`: the cosine between field − mean in the first half of
+    the clips and in the second, which is near zero if the difference is chance.
     """
 
     contributions: Contributions
@@ -133,6 +136,7 @@ class ReceptiveFields:
     mode: NDArray[np.int64]
     clips: NDArray[np.int64]
     difference: Array
+    cosine: Array
     reliability: Array
 
 
@@ -186,4 +190,22 @@ def receptive_fields(
     reliability = (early * later).sum(1) / (np.linalg.norm(early, axis=1) * np.linalg.norm(later, axis=1) + tiny)
     difference = np.linalg.norm(whole[:-1] - whole[-1], axis=1) / (np.linalg.norm(whole[-1]) + tiny)
     shaped = whole.reshape(len(whole), responses.shape[1], *x.shape[1:])
-    return ReceptiveFields(result, modes, shaped[-1], shaped[:-1], used, sizes.sum(0)[:-1, 0], difference, reliability)
+    cells = whole.reshape(len(whole), responses.shape[1], -1)
+    norms = np.linalg.norm(cells[:-1], axis=2) * np.linalg.norm(cells[-1], axis=1)
+    cosine = np.divide((cells[:-1] * cells[-1]).sum(2), norms, out=np.ones_like(norms), where=norms > 0).min(1)
+    counted = sizes.sum(0)[:-1, 0]
+    return ReceptiveFields(result, modes, shaped[-1], shaped[:-1], used, counted, difference, cosine, reliability)
+
+
+def save_fields(result: ReceptiveFields, path: PathLike) -> None:
+    """Write the arrays of `result` as .npz, with the contributions and the modes' dictionary and loadings."""
+    measured, (layer,) = result.contributions, result.contributions.layers
+    arrays: dict[str, Any] = {key: value for key, value in vars(result).items() if isinstance(value, np.ndarray)}
+    arrays |= {"positive": measured.positive[layer], "negative": measured.negative[layer]}
+    arrays |= {
+        "dictionary": result.modes.dictionary,
+        "loadings": result.modes.loadings(signed(measured, layer, "both")),
+    }
+    np.savez(content := io.BytesIO(), **arrays)
+    with atomic_write(path) as stream:
+        stream.write(content.getvalue())
