@@ -23,6 +23,7 @@ DEMO_snn := snn
 DEMO_neuro-eeg := eeg
 DEMO_materials := matris
 DEMO_interp-dynamics := dsa
+DEMO_robotics := vla
 
 .PHONY: help install demo test lint build bench tox
 

@@ -1,0 +1,1 @@
+"""Robot policies that remember, tasks that need them to, and readers of demonstrations."""

@@ -1,0 +1,1 @@
+"""The torch modules. They know nothing of files, units or environments."""

@@ -1,0 +1,122 @@
+"""One update, and validation."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from heptad.shared.errors import InputError
+from heptad.shared.soap import Soap
+from heptad.shared.training import Batch, cosine
+
+from .acting import Sampling
+from .corpus import Corpus, Index
+from .model import Model
+from .open_loop import predict_chunks
+from .scaling import chunks_of, to_unit
+
+WARM_UP, PRETRAINED_RATE = 0.02, 2e-5
+VALIDATION_EPISODES, VALIDATION_FRAMES = 24, 600
+
+
+@dataclass(frozen=True)
+class Recipe:
+    optimizer: str = "soap"
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.01
+    batch_size: int = 8  # episodes
+    frames: int = 8  # of each episode, that are learnt from in one update
+    draws: int = 4  # of noise, for each such frame
+    focus: float = 0.5  # the share of those frames that is drawn in proportion to the change in the action
+    shift: int = 0  # the most pixels by which an episode's images are moved
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.optimizer not in ("soap", "adamw"):
+            raise InputError(f"optimizer {self.optimizer!r} is not known; choose soap or adamw")
+        for name, least in (("batch_size", 1), ("frames", 1), ("draws", 1), ("shift", 0), ("seed", 0)):
+            if not (isinstance(value := getattr(self, name), int) and value >= least):
+                raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+        if not (0 < self.learning_rate < math.inf and 0 <= self.weight_decay < math.inf and 0 <= self.focus <= 1):
+            raise InputError("learning_rate must be positive, weight_decay at least 0, and focus from 0 to 1")
+
+
+def schedule(fraction: float) -> float:
+    return min(1.0, 0.05 + fraction / WARM_UP) * cosine(fraction)
+
+
+@dataclass
+class Learner:
+    model: Model
+    recipe: Recipe
+    sampling: Sampling
+    corpus: Corpus
+    fitted: Sequence[int]
+    held_out: Sequence[int]
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        network, recipe = self.model.network, self.recipe
+        pretrained = {p for m in network.modules() if hasattr(m, "config") for p in m.parameters()}
+        tables = {p for m in network.modules() if isinstance(m, nn.Embedding) for p in m.parameters()}
+        own = [p for p in network.parameters() if p not in pretrained]
+        matrices, others = ([p for p in own if (p.ndim == 2 and p not in tables) == flag] for flag in (True, False))
+        if recipe.optimizer == "soap":
+            return Soap(matrices, others, recipe.learning_rate, recipe.weight_decay)
+        groups: list[dict[str, Any]] = [{"params": matrices, "weight_decay": recipe.weight_decay}, {"params": others}]
+        if pretrained:
+            rate = min(PRETRAINED_RATE, recipe.learning_rate)
+            groups.append({"params": [p for p in network.parameters() if p in pretrained], "lr": rate})
+        return torch.optim.AdamW(groups, recipe.learning_rate, betas=(0.9, 0.99), weight_decay=0, fused=True)
+
+    def step(self, batch: Batch) -> Tensor:
+        model, corpus, rng = self.model, self.corpus, np.random.default_rng(batch.seed)
+        whole = [self.fitted[k % len(self.fitted)] for k in batch.whole.tolist()]
+        episodes, frames = whole[batch.share], np.array([self._frames(k, rng) for k in whole])[batch.share]
+        shifts = rng.integers(-self.recipe.shift, self.recipe.shift + 1, (len(whole), 2))[batch.share]
+        p, c = corpus.fused(model, episodes, frames, partial(_shifted, shifts) if self.recipe.shift else None)
+        chunks, real = zip(
+            *(
+                chunks_of(corpus.actions[k], at, model.design.chunk, model.robot.stride)
+                for k, at in zip(episodes, frames, strict=True)
+            ),
+            strict=True,
+        )
+        state = np.concatenate([corpus.states[k][at] for k, at in zip(episodes, frames, strict=True)])
+        targets = model.scaling.encode(np.concatenate(chunks), state), np.concatenate(real)
+        actions, mask = (torch.as_tensor(x, device=batch.device) for x in targets)
+        loss = model.network.expert.loss(p, c, actions, mask, self.recipe.draws)
+        torch.autograd.backward(loss)
+        return loss
+
+    def validate(self) -> dict[str, float]:
+        episodes = self.held_out[:: -(-len(self.held_out) // VALIDATION_EPISODES)]
+        found = predict_chunks(self.model, self.sampling, self.corpus, episodes, 0, VALIDATION_FRAMES // len(episodes))
+        errors = [self.model.scaling.errors(part.predicted, part.recorded)[part.real] for part in found]
+        error = float(np.concatenate(errors).mean())
+        return {"score": -error, "chunk_error": error}
+
+    def _frames(self, episode: int, rng: np.random.Generator) -> Index:
+        """Choose the frames to learn from. Decisions are rare beside waiting and moving on, so they are favoured."""
+        actions, stride, spacing = self.corpus.actions[episode], self.model.robot.stride, self.corpus.spacing
+        frames = np.arange(rng.choice(np.arange(0, min(stride, len(actions)), spacing)), len(actions), stride)
+        scaled = to_unit(actions[frames], self.model.scaling.actions)
+        change = np.linalg.norm(np.diff(scaled, axis=0, prepend=scaled[:1]), axis=1) + 1e-9
+        edges = np.cumsum((1 - self.recipe.focus) / len(frames) + self.recipe.focus * change / change.sum())
+        places = (np.arange(self.recipe.frames) + rng.random()) / self.recipe.frames
+        return frames[edges[:-1].searchsorted(places)]
+
+
+def _shifted(shifts: Index, views: NDArray[Any], rows: Index) -> NDArray[Any]:
+    """Move all images of an episode alike, as a camera that was knocked would, and repeat the pixels at the edge."""
+    size = views.shape[2]
+    for row, shift in enumerate(shifts):
+        down, across = (np.arange(size) + shift[:, None]).clip(0, size - 1)
+        part = slice(*rows.searchsorted([row, row + 1]))
+        views[part] = views[part].take(down, 2).take(across, 3)
+    return views
