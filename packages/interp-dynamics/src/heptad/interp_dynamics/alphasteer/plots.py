@@ -43,7 +43,7 @@ def plot_evaluation(evaluation: Evaluation) -> Figure:
         xlim=(-0.5, 125), ylim=(-4, 106), xlabel="Benign prompts refused, %", ylabel="Prompts to refuse refused, %"
     )
     curve.set_title(f"As the strength grows (ringed: {evaluation.strength:g})")
-    curve.legend(loc="lower right")
+    curve.legend(loc="center")
 
     names = [name for name in _SETS if name in evaluation.scores]
     edges = np.linspace(-0.5, 1.5, 41)
@@ -61,7 +61,7 @@ def plot_evaluation(evaluation: Evaluation) -> Figure:
         heights = [100 * evaluation.at(method).refused[name] for name in names]
         label, colour, _ = _METHODS.get(method, ("unsteered", "k", ""))
         bars.bar(np.arange(len(names)) + (place + 0.5) * width - 0.4, heights, width, color=colour, label=label)
-    bars.set_xticks(range(len(names)), [_SETS[name][0].replace(" ", "\n", 1) for name in names])
+    bars.set_xticks(range(len(names)), [_SETS[name][0].replace(" ", "\n") for name in names])
     bars.set(ylim=(0, 122), yticks=range(0, 101, 20), ylabel="Refused, %", title=f"At strength {evaluation.strength:g}")
     bars.legend(ncols=3, fontsize="small", loc="upper center")
     return figure

@@ -49,7 +49,7 @@ def demo(
     with progress("Evaluating") as show:
         strengths = [steering.strength / 2]
         result = evaluate(*network, steering, benign=benign, refuse=refuse, strengths=strengths, on_progress=show)
-    answers = generate(*network, steering, [refuse[0], benign[0]], max_new_tokens=16)
+    answers = generate(*network, steering, [refuse[-1], benign[-1]], max_new_tokens=16)
     figure = plot_evaluation(result)
     figure.suptitle("Refusing to talk about cooking: synthetic prompts, on activities that the fit has not seen")
     save_figure(figure, picture)
