@@ -25,7 +25,7 @@ from heptad.shared.benchmarks import run_rows
 
 KEPT = Path("build/bench/memoryvla")
 DEMONSTRATIONS, EPISODES, LONG = 1000, 200, 80
-UPDATES = {"shell-game": 500, "buttons": 900, "put-back": 900, "reach": 500}
+UPDATES = {"shell-game": 500, "buttons": 700, "put-back": 700, "reach": 500}
 FITTED, VALIDATION, TEST = range(16), range(16, 20), range(20, 24)
 CHUNK, STRIDE = 16, 3
 REAL = {"chunk": CHUNK, "updates": 300, "batch_size": 4, "frames": 8, "shift": 2, "temperature": 0, "guidance": 1}
@@ -81,7 +81,7 @@ def ablations():
         "detached banks": {"detach": True},
         "predicting noise": {"prediction": "noise"},
     }.items():
-        yield label, partial(played, "shell-game", label, **options)
+        yield label, partial(played, "put-back", label, **options)
 
 
 def robot(name):

@@ -84,7 +84,7 @@ def choose_design(preset: str, given: dict[str, Any]) -> Design:
     if preset not in PRESETS:
         raise InputError(f"preset {preset!r} is not known; choose {' or '.join(PRESETS)}")
     # Eight patches a side for the usual pretrained encoders.
-    usual = {"size": 112} if preset == "small" and given.get("vision") else {}
+    usual: dict[str, Any] = {"size": 112} if preset == "small" and given.get("vision") else {}
     return replace(PRESETS[preset], **usual | given)
 
 

@@ -92,7 +92,7 @@ class Model(nn.Module):
         """Return what the network takes of images (F, cameras, size, size, 3): themselves, or their frozen features."""
         if not self.design.frozen_vision:
             return images
-        batches = torch.tensor(images).flatten(0, 1).split(FROZEN_BATCH)
+        batches = torch.split(torch.tensor(images).flatten(0, 1), FROZEN_BATCH)
         features = torch.cat([self.frozen["vision"](batch.to(self.device)).half().cpu() for batch in batches])
         return features.view(*images.shape[:2], *features.shape[1:]).numpy()
 

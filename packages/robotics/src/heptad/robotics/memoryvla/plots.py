@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
@@ -19,7 +20,7 @@ STRIP, MOST_ROWS, MOST_CURVES = 8, 400, 6
 def plot_episode(episode: Episode, names: Sequence[str] | None) -> Figure:
     """Draw some frames of the first camera, above the actions that vary most."""
     figure = Figure(figsize=(13, 5.6), layout="constrained")
-    above, below = figure.subfigures(2, height_ratios=(1, 1.5))
+    above, below = np.ravel(figure.subfigures(2, squeeze=False, height_ratios=(1, 1.5)))
     _strip(above, list(next(iter(episode.images.values()))), episode.instruction)
     axes, shown = below.subplots(), _busiest(episode.actions)
     lines = axes.plot(episode.actions[:, shown])
@@ -44,12 +45,12 @@ def plot_rollout(rollout: Rollout) -> Figure:
     """
     figure = Figure(figsize=(13, 7 if rollout.retrieved else 2.4), layout="constrained")
     outcome = {True: "success", False: "failure", None: f"reward {rollout.reward:.3g}"}[rollout.success]
-    parts = figure.subfigures(2, height_ratios=(1, 2.1)) if rollout.retrieved else [figure]
+    parts: Any = figure.subfigures(2, height_ratios=(1, 2.1)) if rollout.retrieved else [figure]
     _strip(parts[0], rollout.frames, f"{rollout.instruction}: {outcome}")
     if not rollout.retrieved:
         return figure
     panels = parts[1].subplots(1, len(rollout.retrieved), squeeze=False)[0]
-    grid = np.arange(0, rollout.steps, -(-rollout.steps // MOST_ROWS))
+    grid, scale = np.arange(0, rollout.steps, -(-rollout.steps // MOST_ROWS)), PowerNorm(0.5, 0, 1)
     for axes, (stream, by_frame) in zip(panels, rollout.retrieved.items(), strict=True):
         looked, shares = np.array(list(by_frame)), np.full((len(grid), len(grid)), np.nan)
         for row, frame in enumerate(looked[looked.searchsorted(grid, "right") - 1]):
@@ -57,7 +58,7 @@ def plot_rollout(rollout: Rollout) -> Figure:
             held = (grid >= begun.min(initial=frame)) & (grid < frame)
             shares[row, held] = attention[begun.searchsorted(grid[held], "right") - 1]
         ends = -0.5, rollout.steps - 0.5
-        image = axes.imshow(shares, vmin=0, vmax=1, extent=(*ends, *ends[::-1]), aspect="auto", interpolation="none")
+        image = axes.imshow(shares, norm=scale, extent=(*ends, *ends[::-1]), aspect="auto", interpolation="none")
         axes.set(title=f"{stream} bank", xlabel="frame remembered", ylabel="present frame")
         axes.locator_params(integer=True)
     parts[1].colorbar(image, ax=panels, label="share of attention")
@@ -67,7 +68,7 @@ def plot_rollout(rollout: Rollout) -> Figure:
 def plot_chunks(result: OfflineEvaluation, names: Sequence[str] | None, stride: int) -> Figure:
     """Draw the error along a chunk, and some chunks of the first episode over what was recorded."""
     figure = Figure(figsize=(13, 6), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=(1, 2.4))
+    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(1, 2.4))[0]
     axes, (frames, length, _) = left.subplots(), result.predicted.shape
     axes.plot(result.by_step, marker=".", label="policy")
     for k, (name, error) in enumerate(result.baselines.items(), 1):

@@ -27,8 +27,9 @@ def save_model(model: Model, sampling: Sampling, training: dict[str, Any], folde
 
 def load_model(name: PathLike) -> tuple[Model, Sampling, dict[str, Any]]:
     with open_folder(locate(name), KIND) as (config, arrays), torch.random.fork_rng([]):
-        robot = Robot(**{key: tuple(v) if isinstance(v, list) else v for key, v in config["robot"].items()})
-        model = Model(Design(**config["design"]), robot, {key: Part(**v) for key, v in config["pretrained"].items()})
+        robot: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in config["robot"].items()}
+        parts = {key: Part(**described) for key, described in config["pretrained"].items()}
+        model = Model(Design(**config["design"]), Robot(**robot), parts)
         model.scaling = Scaling(*(arrays.pop(f"scaling.{entry.name}") for entry in fields(Scaling)))
         try:
             model.load_state_dict({key: torch.tensor(array) for key, array in arrays.items()})

@@ -169,10 +169,8 @@ class Tabletop(gymnasium.Env[Observation, NDArray[np.float32]], ABC):
 
     def three_places(self) -> Vector:
         """Return (x, y) of three things side by side, from left to right."""
-        return np.array([[-0.12, -0.03], [0, -0.03], [0.12, -0.03]]) + self.np_random.uniform(-1, 1, (3, 2)) * [
-            0.018,
-            0.06,
-        ]
+        offsets = self.np_random.uniform(-1, 1, (3, 2)) * [0.018, 0.06]
+        return np.asarray(offsets + np.array([[-0.12, -0.03], [0, -0.03], [0.12, -0.03]]))
 
     def touched(self, *geoms: str) -> list[int]:
         """Return the positions, among `geoms`, of those that the hand is in contact with."""

@@ -183,5 +183,5 @@ def _arguments(settings: list[str]) -> dict[str, Any]:
 @contextmanager
 def _warnings_as_notes() -> Iterator[None]:
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
         yield

@@ -21,7 +21,7 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, source: Tensor, known: Tensor) -> Tensor:
         x = x + self.attention(self.first(x), *self.attention.keys_and_values(source), known)
-        return x.add(self.mlp(self.second(x)))
+        return torch.add(x, self.mlp(self.second(x)))
 
 
 class SmallReader(nn.Module):

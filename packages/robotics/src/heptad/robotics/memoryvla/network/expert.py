@@ -23,7 +23,7 @@ class Block(nn.Module):
         h = first(x).flatten(0, 1)
         x = x + self.own(h, *self.own.keys_and_values(h)).view_as(x)
         x = x + self.cross(second(x).flatten(1, 2), *source).view_as(x)
-        return x.add(self.mlp(third(x)))
+        return torch.add(x, self.mlp(third(x)))
 
 
 class Expert(nn.Module):

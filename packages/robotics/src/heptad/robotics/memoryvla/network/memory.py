@@ -94,7 +94,7 @@ class Memory(nn.Module):
         if at is not None:
             return self._recall(tokens[rows, at], *self._banks(tokens, times, at), at)
         held, stamps, blocks = tokens[:, :0], times[:, :0], []
-        for block, when in zip(tokens.split(BLOCK, 1), times.split(BLOCK, 1), strict=True):
+        for block, when in zip(torch.split(tokens, BLOCK, 1), torch.split(times, BLOCK, 1), strict=True):
             # What the bank holds so far enters a new bank as its first frames, and fills it without a merge.
             places = every[held.shape[1] : held.shape[1] + block.shape[1] + 1].expand(B, -1)
             entries, begun = self._banks(torch.cat([held, block], 1), torch.cat([stamps, when], 1), places)

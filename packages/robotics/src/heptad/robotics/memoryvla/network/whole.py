@@ -29,7 +29,8 @@ class Network(nn.Module):
     def __init__(self, design: Design, robot: Robot, vision: SmallCNN | PretrainedVision | int, text: Any) -> None:
         super().__init__()
         self.reach = reach(design)
-        self.vision, width = (None, vision) if isinstance(vision, int) else (vision, vision.width)
+        self.vision = None if isinstance(vision, int) else vision
+        width = vision if isinstance(vision, int) else vision.width
         count = len(robot.cameras) * design.grid**2
         self.norm, self.positions = nn.LayerNorm(width), nn.Parameter(0.5 * torch.randn(count, width))
         self.state = nn.Linear(robot.state_dim, width) if robot.state_dim else None
