@@ -40,7 +40,7 @@ def test_arrays_read_alike_and_are_never_guessed(tmp_path, monkeypatch):
     for name in ("a.npy", "one.mat", "two.mat:steps", "new.mat"):
         assert_array_equal(read_array(tmp_path / name), VALUES)
     np.save(tmp_path / "objects.npy", np.array([{}, {}]))
-    (tmp_path / "gap.csv").write_text("1,2,3\n4,,6\n")
+    (tmp_path / "gap.csv").write_text("x,y\n#N/A,2\n4,6\n")
     monkeypatch.setattr(spikes, "MOST_VALUES", 5)
     for name, message in (("two.mat", "steps, times; name one"), ("objects.npy", "cannot be read"), ("a.npy", "limit")):
         with pytest.raises(InputError, match=message):

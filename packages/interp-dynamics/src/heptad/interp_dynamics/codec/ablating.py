@@ -48,7 +48,8 @@ def channel_weights(
         if on_note:
             on_note(f"Activation modes are left out: {error}.")
     random = np.random.default_rng(seed)
-    return weights | {"random": {output: random.random(net.shape[1]) for output in best}}
+    weights["random"] = dict(zip(best, random.random((len(best), net.shape[1])), strict=True))
+    return weights
 
 
 def ablate(

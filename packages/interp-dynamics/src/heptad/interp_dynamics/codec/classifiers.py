@@ -130,7 +130,7 @@ def load_classifier(source: PathLike, *, device: str = "auto") -> Classifier:
             # Convolutions are quicker with channels last, which a model that calls `view` may not allow.
             for layout in (torch.channels_last, torch.contiguous_format):
                 try:
-                    classifier.model.to(memory_format=layout)(trial)  # type: ignore[call-overload]
+                    classifier.model.to(memory_format=layout)(trial)
                     break
                 except RuntimeError:
                     continue

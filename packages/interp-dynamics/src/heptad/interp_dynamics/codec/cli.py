@@ -171,7 +171,8 @@ def demo(
         sizes: dict[str, Any] = {"steps": 31, "batch_size": 128, "updates": updates, "overwrite": True}
         result = explaining.explain(model, folder / "fit", folder / "explanation", **sizes, **options)
         effects = ablating.ablate(result, folder / "test", model=model, percents=[10, 20, 35, 50], **options)
-    save_figure(plots.plot_demo(result.contributions, effects, class_pictures(result, model)), picture)
+    # The gain that suits photographs would leave every stroke of a digit lit.
+    save_figure(plots.plot_demo(result.contributions, effects, class_pictures(result, model, gain=1.5)), picture)
     (table, record), (lines, ablated) = _explained(result, folder / "explanation"), _ablated(effects)
     table |= {name: value for name, value in lines.items() if "35%" in name or name == "Zeroed"}
     report(table | {"Picture": picture}, record | {"ablation": ablated, "picture": str(picture)}, as_json=as_json)

@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from heptad.shared.errors import InputError
 from heptad.shared.files import PathLike, read_bytes, uncompressed_name
@@ -57,7 +57,7 @@ def read_image(path: PathLike) -> Image.Image:
                 image = _as_rgb(ImageOps.exif_transpose(stored))
     except Image.DecompressionBombError:
         raise InputError(f"{path}: has more than the limit of {MOST_PIXELS:,} pixels") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(f"{path}: is not an image in one of the formats {', '.join(_formats())}") from None
     except MemoryError:
         raise
@@ -77,8 +77,8 @@ def _as_rgb(image: Image.Image) -> Image.Image:
         low, high = float(values.min()), float(values.max())
         ranges = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
         full = next((top for top in ranges if low >= 0 and high <= top), None)
-        values = values / full if full else (values - low) / ((high - low) or 1)
-        return Image.fromarray(np.rint(255 * values).astype(np.uint8)).convert("RGB")
+        scaled = values / full if full else (values - low) / ((high - low) or 1)
+        return Image.fromarray(np.rint(255 * scaled).astype(np.uint8)).convert("RGB")
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
     return image.convert("RGB")
@@ -153,7 +153,8 @@ def _entries(table: Table) -> list[tuple[PurePosixPath, str | None]]:
     labels = table.columns.get("label", [""] * len(files))
     if "" in files:
         raise table.error(files.index(""), "path", "names no file")
-    return [(PurePosixPath(file.replace("\\", "/")), label or None) for file, label in zip(files, labels, strict=True)]
+    rows = zip(files, labels, strict=True)
+    return [(PurePosixPath(file.replace("\\", "/")), " ".join(label.split()) or None) for file, label in rows]
 
 
 def _listed(path: Path) -> dict[Path, str | None]:

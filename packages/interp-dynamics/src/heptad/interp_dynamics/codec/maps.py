@@ -15,6 +15,8 @@ from .measuring import Array
 from .switching import channel_mask
 from .targets import Target, objective
 
+GAIN = 7.0
+
 
 def contribution_map(
     model: nn.Module,
@@ -51,7 +53,7 @@ def contribution_map(
     return (batch.detach() * lower)[0].to(outputs.dtype).cpu().numpy()
 
 
-def masked_image(image: ArrayLike, contribution: ArrayLike, gain: float = 7.0) -> Array:
+def masked_image(image: ArrayLike, contribution: ArrayLike, gain: float = GAIN) -> Array:
     """Return an `image` (height, width, colours) in [0, 1], dark wherever the map (colours, height, width) is weak."""
     picture, values = np.asarray(image, float), abs(np.asarray(contribution, float))
     if picture.ndim != 3 or values.ndim != 3 or picture.shape[:2] != values.shape[1:]:

@@ -90,7 +90,7 @@ class Modes:
         """Return each input's codes (inputs, living): zero, or between the threshold and one."""
         with torch.no_grad():
             rows = _matrix(values, len(self._network.offset))
-            return torch.cat([self._network(part) for part in rows.split(4096)]).numpy()
+            return torch.cat([self._network(part) for part in torch.split(rows, 4096)]).numpy()
 
     def score(self, values: ArrayLike) -> float:
         """Return R² of the reconstruction of these inputs, against their channels' means."""
@@ -208,9 +208,9 @@ def fit_modes(
             network.atoms.data.clamp_(min=0)
         clean = fit[batch.indices].to(batch.device)
         codes = network(clean + recipe.noise * deviation * torch.randn_like(clean))
-        loss = network.error(clean, codes) + recipe.penalty * network.dictionary.abs().mean()
+        loss: Tensor = network.error(clean, codes) + recipe.penalty * network.dictionary.abs().mean()
         # The price comes in slowly, since a mode that is silenced before it has learned anything is lost.
-        loss = loss + price * min(1, batch.fraction / WARM_UP) * codes.sum(1).mean()
+        loss += price * min(1, batch.fraction / WARM_UP) * codes.sum(1).mean()
         torch.autograd.backward(loss)
         return loss
 

@@ -86,7 +86,8 @@ def plot_receptive_fields(result: "ReceptiveFields") -> Figure:
 def plot_demo(result: Contributions, effects: Control, pictures: Sequence[tuple[str, Array, Array]]) -> Figure:
     """Draw the depth statistics, an ablation, and each class's image above what its mode sees."""
     figure = Figure((14, 7), layout="constrained")
-    upper, lower = np.ravel(figure.subfigures(2, 1, height_ratios=(1, 1)))
+    grid = figure.add_gridspec(2, 1)
+    upper, lower = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     panels = upper.subplots(1, 5)
     _depth(panels[:3], result)
     _control(panels[3:], effects)

@@ -15,7 +15,7 @@ from heptad.shared.tables import write_table
 
 from .classifiers import Classifier, output_name, outputs_named
 from .depth import depth_statistics
-from .maps import contribution_map, masked_image
+from .maps import GAIN, contribution_map, masked_image
 from .measuring import Array, Progress
 from .modes import CLASS_MODE, LEAST_INPUTS
 from .plots import plot_depth
@@ -56,7 +56,9 @@ def strongest(weights: Array) -> list[int]:
     return [int(channel) for channel in np.argsort(-weights)[:CHANNELS]]
 
 
-def seen_by(explanation: Explanation, classifier: Classifier, row: int, channels: list[int]) -> tuple[Array, Array]:
+def seen_by(
+    explanation: Explanation, classifier: Classifier, row: int, channels: list[int], gain: float = GAIN
+) -> tuple[Array, Array]:
     """Return an image of the explanation, and the same masked by what these channels see."""
     target = explanation.settings["target"]
     if target == "label":
@@ -66,16 +68,17 @@ def seen_by(explanation: Explanation, classifier: Classifier, row: int, channels
     x = classifier.read(explanation.files[row])
     image = classifier.picture(x)
     seen = contribution_map(classifier.model, x, explanation.mode_layer, channels, target=target)
-    return image, masked_image(image, seen)
+    return image, masked_image(image, seen, gain)
 
 
-def class_pictures(explanation: Explanation, classifier: Classifier) -> list[tuple[str, Array, Array]]:
+def class_pictures(explanation: Explanation, classifier: Classifier, gain: float) -> list[tuple[str, Array, Array]]:
     """Return, for each class, a title, the image for which its best mode fires most, and what that mode sees."""
     if explanation.modes is None:
         return []
     loadings, pictures = explanation.modes.loadings(explanation.values), []
     for label, (mode, r) in explanation.class_modes().items():
-        pair = seen_by(explanation, classifier, int(loadings[:, mode].argmax()), strongest(explanation.weights(mode)))
+        row, channels = int(loadings[:, mode].argmax()), strongest(explanation.weights(mode))
+        pair = seen_by(explanation, classifier, row, channels, gain)
         pictures.append((f"{label}: r = {r:.2f}", *pair))
     return pictures
 
@@ -95,11 +98,12 @@ def _layers(explanation: Explanation) -> list[str]:
     plot_depth(result).savefig(content := io.BytesIO(), format="png", dpi=110)
     header = ["Layer", "Channels", "Completeness error", "Sparsity", "of activations", "Components", "of activations"]
     rows = ([layer, *row.values()] for layer, row in depth_statistics(result).items())
-    steps = f", {settings['steps']} steps" if settings["rule"] in ("adaptive", "even") else ""
+    on_path = settings["rule"] in ("adaptive", "even")
+    steps = f", {_text(settings['steps'])} steps" if on_path else ", which ranks channels and is not complete"
     return [
         f"<p>{len(result):,} images; target {_text(settings['target'])}; rule {_text(settings['rule'])}{steps}. "
-        "A layer's contributions should add up to the target's change from the zero input to the image. "
-        f"<b>They miss it by {result.completeness_error:.1%}</b>, in the median over images and layers.</p>",
+        "A layer's complete contributions add up to the target's change from the zero input to the image. "
+        f"<b>These miss it by {result.completeness_error:.1%}</b>, in the median over images and layers.</p>",
         "<h2>Layers</h2>",
         _embedded(content, "png", "The table below, as curves"),
         _table([*header, "Sign correlation"], rows),

@@ -86,7 +86,7 @@ def fit_retina(
 
     def rates(rows: Any) -> Tensor:
         where = next(model.parameters()).device
-        return torch.cat([model(part.to(where)) for part in clips[rows].split(BATCH)])
+        return torch.cat([model(part.to(where)) for part in torch.split(clips[rows], BATCH)])
 
     def loss(rows: Any) -> Tensor:
         expected = rates(rows)

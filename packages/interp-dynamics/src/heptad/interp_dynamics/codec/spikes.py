@@ -18,6 +18,9 @@ MOST_BYTES, MOST_VALUES = 1 << 32, 1 << 29
 UNITS = {"s": 1.0, "ms": 1e-3}
 # An axis is taken for time if it is this many times as long as any other.
 CLEARLY_LONGER = 10
+_NUMBER = re.compile(r"[-+]?([\d.]+(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+# A spreadsheet's errors begin with # too.
+_REMARK = re.compile(r"#(?![A-Z/0]+[!?]|N/A).*")
 
 Values = NDArray[np.float64]
 Entries = dict[str, tuple[tuple[int, ...], Callable[[], Any]]]
@@ -59,7 +62,7 @@ def _matlab(stream: io.BytesIO) -> Entries:
     import h5py
     from scipy.io import loadmat, whosmat
 
-    if stream.getbuffer()[512:516] == b"\x89HDF":
+    if bytes(stream.getbuffer()[512:516]) == b"\x89HDF":
         file = h5py.File(stream, "r")
         plain = [key for key in file if isinstance(file.get(key, getlink=True), h5py.HardLink)]
         sets = [key for key in plain if isinstance(file[key], h5py.Dataset) and file[key].dtype.kind in "iuf"]
@@ -85,19 +88,19 @@ def _chosen(path: Path, entries: Entries, name: str | None) -> Values:
 
 
 def _table(path: Path) -> Values:
-    """Lines above the first that starts with a number are a title and headings."""
+    """The first lines may be a title and headings. One with a number in it is never skipped: it may be a frame."""
     rows: list[list[float]] = []
     text = read_text(path, limit=MOST_VALUES).replace('"', "").replace("−", "-")
     for number, line in enumerate(text.split("\n"), 1):
         if ";" in line or "\t" in line.strip():
             line = line.replace(",", ".")
-        cells = re.split(r" *[,;\t] *| +", line.partition("#")[0].strip().rstrip(",;\t "))
-        if cells == [""] or not (rows or re.fullmatch(r"[-+]?[0-9.]+([eE][-+]?[0-9]+)?|nan", cells[0].lower())):
+        cells = re.split(r" *[,;\t] *| +", _REMARK.sub("", line).strip().rstrip(",;\t "))
+        if cells == [""] or not (rows or any(map(_NUMBER.fullmatch, cells))):
             continue
         try:
             rows.append([float(cell) for cell in cells])
         except ValueError:
-            raise InputError(f"{path}, line {number}: {line[:40]!r} is not a row of numbers") from None
+            raise InputError(f"{path}, line {number}: {line[:40]!r} is neither numbers nor a # remark") from None
         if len(cells) != len(rows[0]):
             raise InputError(f"{path}, line {number}: has {len(cells)} numbers, and the first row {len(rows[0])}")
     return np.array(rows)

@@ -89,6 +89,6 @@ def surprisal(responses: ArrayLike) -> Callable[[Tensor], Tensor]:
         if outputs.shape[1] != len(mean):
             raise InputError(f"the surprisal is of {len(mean)} cells, and the model has {outputs.shape[1]} outputs")
         z = (outputs - mean.to(outputs)) / spread.to(outputs)
-        return 0.5 * ((z @ precision.to(outputs)) * z).sum(1)
+        return 0.5 * torch.sum((z @ precision.to(outputs)) * z, 1)
 
     return value
