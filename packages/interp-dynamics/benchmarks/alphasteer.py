@@ -220,7 +220,9 @@ def tenth():
     SAVED.mkdir(parents=True, exist_ok=True)
     for _, path in files():
         (SAVED / path.name).write_text("\n".join(path.read_text().split("\n")[::10]))
-    return timed_fit("tenth", [(option, SAVED / path.name) for option, path in files()])
+    row = timed_fit("tenth", [(option, SAVED / path.name) for option, path in files()])
+    # A child's peak memory starts at that of its parent, which by now holds a model.
+    return {key: value for key, value in row.items() if key != "peak_megabytes"}
 
 
 def one_gate(benign, refuse, width):
