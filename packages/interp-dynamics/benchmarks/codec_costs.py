@@ -1,12 +1,13 @@
 """What contributions cost and how complete they are, beside captum's LayerConductance."""
 
 import copy
-import resource
+import re
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
 from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -105,15 +106,20 @@ def completeness():
     yield "gradient", partial(gaps, "gradient", 1)
 
 
+def most_kilobytes():
+    """Linux only. getrusage would count the parent's peak too."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
 def peak(who, steps):
     torch.set_num_threads(1)
     model, x = classifier(RESNET18).model, inputs(RESNET18, imagenette("validation")[:1])
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = most_kilobytes()
     if who == "heptad":
         _, spent = timed(partial(codec.contributions, model, x, steps=steps))
     else:
         _, spent = timed(partial(conductance, model, x[0], BLOCKS[0], 0, steps, "gausslegendre"))
-    after = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    after = most_kilobytes()
     return {"peak_mb": after / 1024, "before_mb": before / 1024, "seconds": spent}
 
 

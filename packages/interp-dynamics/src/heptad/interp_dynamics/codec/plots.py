@@ -64,8 +64,12 @@ def _control(panels: Sequence[Any], result: Control) -> None:
 
 
 def plot_receptive_fields(result: "ReceptiveFields") -> Figure:
-    """Draw, for up to four cells, the mean receptive field and those of the five modes that change it most."""
-    chosen = np.argsort(-result.difference)[:5]
+    """Draw, for up to four cells, the mean receptive field and those of five modes, as unlike each other as can be."""
+    flat = result.fields.reshape(len(result.fields), -1)
+    chosen, distances = [], np.linalg.norm(flat - result.mean.ravel(), axis=1)
+    for _ in range(min(5, len(flat))):
+        chosen.append(farthest := int(distances.argmax()))
+        distances = np.minimum(distances, np.linalg.norm(flat - flat[farthest], axis=1))
     fields = np.concatenate([result.mean[None], result.fields[chosen]])[:, :4]
     figure = Figure((13, 0.8 + 2 * fields.shape[1]), layout="constrained")
     grid = figure.subplots(fields.shape[1], len(fields), squeeze=False, sharex=True, sharey="row")
