@@ -1,6 +1,6 @@
 """AlphaSteer beside a constant vector, a logistic and a cosine gate: `make bench M=alphasteer ARGS="fitting scores"`.
 
-SmolLM2-135M-Instruct runs on one thread, and all parts together take about 50 minutes. Each finished row is kept in
+SmolLM2-135M-Instruct runs on one thread, and all parts together take about an hour. Each finished row is kept in
 build/bench/alphasteer.json, and the steerings in build/bench/alphasteer. Most are fitted on Alpaca (CC BY-NC) among
 other sets, so do not pass them on. Only the openings of answers are generated, and only their verdicts are kept.
 """

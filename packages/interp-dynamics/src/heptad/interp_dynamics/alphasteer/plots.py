@@ -43,7 +43,7 @@ def plot_evaluation(evaluation: Evaluation) -> Figure:
         xlim=(-0.5, 125), ylim=(-4, 106), xlabel="Benign prompts refused, %", ylabel="Prompts to refuse refused, %"
     )
     curve.set_title(f"As the strength grows (ringed: {evaluation.strength:g})")
-    curve.legend(loc="center")
+    curve.legend()
 
     names = [name for name in _SETS if name in evaluation.scores]
     edges = np.linspace(-0.5, 1.5, 41)
