@@ -24,7 +24,7 @@ def test_the_schedule_is_the_cosine():
     assert sampling_levels(10, "noise") == list(range(90, -1, -10))
 
 
-@pytest.mark.parametrize("prediction", ["noise", "velocity"])
+@pytest.mark.parametrize("prediction", ["noise", "action"])
 @pytest.mark.parametrize("steps", [1, 10])
 def test_ddim_with_the_exact_noise_keeps_that_noise_and_ends_at_the_point(prediction, steps):
     point, levels, implied = torch.rand(4, 3).double() * 2 - 1, sampling_levels(steps, prediction), []

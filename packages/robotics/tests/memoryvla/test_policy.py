@@ -90,7 +90,7 @@ def test_an_image_may_come_in_any_usual_form(learnt, flashes, change):
 
 def test_every_weight_gets_a_gradient(tiny, flashes):
     two = [replace(e, images={"a": e.images["image"], "b": e.images["image"][:, ::-1]}) for e in flashes]
-    model = tiny(two, use_state=True, grid=2, perceptual=64, shift=1)._model
+    model = tiny(two, use_state=True, grid=2, perceptual=64, shift=1, mix=1)._model
     p, c = gather(model, two[:4], 1).fused(model, range(4), np.tile(np.arange(4), (4, 1)))
     model.network.expert.loss(p, c, torch.rand(16, 2, 3), torch.ones(16, 2), 4).backward()
     assert [name for name, weight in model.named_parameters() if weight.grad is None or not weight.grad.any()] == []

@@ -9,7 +9,7 @@ CHOICES = {
     "memory": ("merge", "fifo", "none", "stack", "gru"),
     "banks": ("both", "perceptual", "cognitive"),
     "fusion": ("gate", "add"),
-    "prediction": ("velocity", "noise"),
+    "prediction": ("action", "noise"),
 }
 MOST = {"size": 1024, "grid": 32, "capacity": 1024, "chunk": 256, "depth": 64}
 
@@ -36,7 +36,7 @@ class Design:
     depth: int = 2
     width: int = 64
     heads: int = 4
-    prediction: str = "velocity"
+    prediction: str = "action"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "vision", (self.vision,) if isinstance(self.vision, str) else tuple(self.vision))

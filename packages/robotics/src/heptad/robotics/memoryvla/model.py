@@ -12,12 +12,13 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from .design import Design, Robot
+from .network.cognition import MOST_TOKENS
 from .network.vision import PretrainedVision, SmallCNN
 from .network.whole import Network, Text
 from .pretrained import Part, fetch
 from .scaling import Scaling
 
-MOST_TOKENS, MOST_REMEMBERED, FROZEN_BATCH = 128, 4096, 32
+MOST_REMEMBERED, FROZEN_BATCH = 4096, 32
 # Chinese and Japanese have no spaces, so each of their characters is a word.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
 
@@ -54,7 +55,7 @@ class Model(nn.Module):
             if design.frozen_vision:
                 self.frozen["vision"], vision = vision, vision.width
         else:
-            vision = SmallCNN(design.grid)
+            vision = SmallCNN(len(robot.cameras), design.size, design.grid)
         text = models.get("language-model", 0)
         if design.text:
             whole = models["text"]
@@ -92,7 +93,7 @@ class Model(nn.Module):
         """Return what the network takes of images (F, cameras, size, size, 3): themselves, or their frozen features."""
         if not self.design.frozen_vision:
             return images
-        batches = torch.split(torch.tensor(images).flatten(0, 1), FROZEN_BATCH)
+        batches = torch.split(torch.tensor(images), FROZEN_BATCH)
         features = torch.cat([self.frozen["vision"](batch.to(self.device)).half().cpu() for batch in batches])
         return features.view(*images.shape[:2], *features.shape[1:]).numpy()
 

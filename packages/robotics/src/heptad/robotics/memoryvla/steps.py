@@ -35,6 +35,7 @@ class Recipe:
     draws: int = 4  # of noise, for each such frame
     focus: float = 0.5  # the share of those frames that is drawn in proportion to the change in the action
     shift: int = 0  # the most pixels by which an episode's images are moved
+    mix: float = 0.0  # how much of the difference between two other episodes' first images is added to them
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -43,6 +44,8 @@ class Recipe:
         for name, least in (("batch_size", 1), ("frames", 1), ("draws", 1), ("shift", 0), ("seed", 0)):
             if not (isinstance(value := getattr(self, name), int) and value >= least):
                 raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+        if not 0 <= self.mix <= 10:
+            raise InputError(f"mix must be from 0 to 10, not {self.mix}")
         if not (0 < self.learning_rate < math.inf and 0 <= self.weight_decay < math.inf and 0 <= self.focus <= 1):
             raise InputError("learning_rate must be positive, weight_decay at least 0, and focus from 0 to 1")
 
@@ -79,7 +82,8 @@ class Learner:
         whole = [self.fitted[k % len(self.fitted)] for k in batch.whole.tolist()]
         episodes, frames = whole[batch.share], np.array([self._frames(k, rng) for k in whole])[batch.share]
         shifts = rng.integers(-self.recipe.shift, self.recipe.shift + 1, (len(whole), 2))[batch.share]
-        p, c = corpus.fused(model, episodes, frames, partial(_shifted, shifts) if self.recipe.shift else None)
+        others = rng.choice(self.fitted, (len(whole), 2))[batch.share]
+        p, c = corpus.fused(model, episodes, frames, partial(self._disturbed, shifts, others))
         chunks, real = zip(
             *(
                 chunks_of(corpus.actions[k], at, model.design.chunk, model.robot.stride)
@@ -111,12 +115,14 @@ class Learner:
         places = (np.arange(self.recipe.frames) + rng.random()) / self.recipe.frames
         return frames[edges[:-1].searchsorted(places)]
 
-
-def _shifted(shifts: Index, views: NDArray[Any], rows: Index) -> NDArray[Any]:
-    """Move all images of an episode alike, as a camera that was knocked would, and repeat the pixels at the edge."""
-    size = views.shape[2]
-    for row, shift in enumerate(shifts):
-        down, across = (np.arange(size) + shift[:, None]).clip(0, size - 1)
-        part = slice(*rows.searchsorted([row, row + 1]))
-        views[part] = views[part].take(down, 2).take(across, 3)
-    return views
+    def _disturbed(self, shifts: Index, others: Index, views: NDArray[Any], rows: Index) -> NDArray[Any]:
+        """Change all images of an episode alike, as other light or a knocked camera would."""
+        for row, (shift, pair) in enumerate(zip(shifts, others, strict=True)):
+            part = slice(*rows.searchsorted([row, row + 1]))
+            if self.recipe.mix:
+                first, second = self.corpus.views[self.corpus.starts[pair]].astype(np.float32)
+                views[part] = (views[part] + (self.recipe.mix * (first - second)).astype(np.int16)).clip(0, 255)
+            if shift.any():
+                down, across = (np.arange(views.shape[2]) + shift[:, None]).clip(0, views.shape[2] - 1)
+                views[part] = views[part].take(down, 2).take(across, 3)
+        return views

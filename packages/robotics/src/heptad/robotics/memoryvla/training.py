@@ -29,6 +29,7 @@ RATE = 10  # Hz, at which a policy looks unless told otherwise
 # Episodes are repeated until a pass, after which comes a validation, has about this many updates.
 PASS = 250
 MOST_HISTORY = 200
+CALIBRATION = 1 << 22  # pixels, from which the mean image is taken
 SETTINGS = Design, Recipe, Sampling
 
 
@@ -86,7 +87,8 @@ def train(
     if not np.ptp(model.scaling.actions, axis=0).any():
         raise InputError("the actions never change, so there is nothing to learn; choose others with --action")
     if isinstance(model.network.vision, SmallCNN):
-        model.network.vision.mean.copy_(torch.tensor(corpus.views[corpus.starts[:count][:256]].mean((0, 1, 2, 3))))
+        sample = np.random.default_rng(0).integers(corpus.starts[count], size=CALIBRATION // design.size**2 + 8)
+        model.network.vision.calibrate(torch.tensor(corpus.views[sample]), recipe.shift > 0)
 
     learner = Learner(model, recipe, sampling, corpus, range(count), range(count, len(both)))
     record = {"recipe": asdict(recipe), "episodes": count, "validation_episodes": held_out}
@@ -150,7 +152,7 @@ def _recipe(design: Design, given: dict[str, Any]) -> Recipe:
     optimizer = given.get("optimizer", "adamw" if tunes else "soap")
     if tunes and optimizer == "soap":
         raise InputError("a pretrained model is fine-tuned with --optimizer adamw")
-    if design.frozen_vision and given.get("shift"):
-        raise InputError("the features of a frozen encoder are made once, so its images cannot be shifted")
+    if design.frozen_vision and (given.get("shift") or given.get("mix")):
+        raise InputError("the features of a frozen encoder are made once, so its images cannot be shifted or mixed")
     usual: dict[str, Any] = {"optimizer": optimizer} | ({"learning_rate": 1e-3} if optimizer == "adamw" else {})
     return Recipe(**usual | given)

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .layers import Attention, TimeEncoding, feed_forward
+from .layers import Attention, feed_forward
 
-HEADS, SKETCH = 4, 256
+HEADS, SKETCH, MOST_TOKENS = 4, 256, 128
 
 
 class Layer(nn.Module):
@@ -27,6 +27,9 @@ class Layer(nn.Module):
 class SmallReader(nn.Module):
     """A read-out token attends twice to the patches and the words. It starts from a linear sketch of both.
 
+    Where "the red one" is depends on the words and the image together, and on neither alone, which attention is slow
+    to find. So the instruction also scales the patches' channels, and each word is multiplied by a code of its place.
+
     The instruction comes as the numbers of `words` known words, or else as `features` of a frozen encoder.
     """
 
@@ -34,7 +37,9 @@ class SmallReader(nn.Module):
         super().__init__()
         self.width = width
         self.embed = nn.Linear(features, inner) if features else nn.Embedding(words, inner)
-        self.order, self.reading, self.read = TimeEncoding(inner // 4, inner), Layer(inner, inner), nn.LayerNorm(inner)
+        self.places, self.reading = nn.Embedding(MOST_TOKENS, inner), Layer(inner, inner)
+        self.word, self.read, self.whole = (nn.LayerNorm(inner) for _ in range(3))
+        self.scales = nn.Linear(inner, inner)
         self.patches = nn.Identity() if before == inner else nn.Linear(before, inner)
         self.thin = nn.Linear(inner, each := max(1, SKETCH // patches))
         self.sketch, self.gist = nn.Linear(patches * each, inner), nn.Linear(inner, inner)
@@ -42,13 +47,13 @@ class SmallReader(nn.Module):
         self.out = nn.Sequential(nn.Linear(inner, width), nn.LayerNorm(width))
 
     def prepare(self, text: Tensor, known: Tensor) -> Tensor:
-        x = self.embed(text) + self.order(torch.arange(text.shape[1], device=text.device))
+        x = self.word(self.embed(text)) * (1 + self.places.weight[: text.shape[1]])
         words: Tensor = self.read(self.reading(x, x, known))
         return words
 
     def forward(self, patches: Tensor, words: Tensor, known: Tensor) -> Tensor:
-        patches = self.patches(patches)
-        gist = (words * known[..., None]).sum(1) / known.sum(1, keepdim=True)
+        gist = self.whole((words * known[..., None]).sum(1))
+        patches = self.patches(patches) * (1 + self.scales(gist))[:, None]
         x = (self.sketch(self.thin(patches).flatten(1)) + self.gist(gist))[:, None]
         source, known = torch.cat([patches, words], 1), torch.cat([known.new_ones(patches.shape[:2]), known], 1)
         for layer in self.layers:

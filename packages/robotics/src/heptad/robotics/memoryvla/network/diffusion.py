@@ -1,6 +1,6 @@
 """Noising and DDIM. A noisy chunk is x_k = √ᾱ_k a + √(1 − ᾱ_k) ε.
 
-A network predicts the "noise" ε, as published, or the "velocity" √ᾱ_k ε − √(1 − ᾱ_k) a.
+A network predicts the "noise" ε, as published, or the "action" a. A narrow one has no room to carry ε through.
 """
 
 import math
@@ -25,7 +25,7 @@ def noised(actions: Tensor, noise: Tensor, levels: Tensor, prediction: str) -> t
     """Return x_k for chunks (…, T, A) at the levels k (…), and what the network should make of it."""
     signal = actions.new_tensor(SIGNAL)[levels][..., None, None]
     keep, add = signal.sqrt(), (1 - signal).sqrt()
-    return keep * actions + add * noise, noise if prediction == "noise" else keep * noise - add * actions
+    return keep * actions + add * noise, noise if prediction == "noise" else actions
 
 
 def sampling_levels(steps: int, prediction: str) -> list[int]:
@@ -39,7 +39,7 @@ def ddim(predict: Callable[[Tensor, int], Tensor], x: Tensor, levels: list[int],
     """Carry noise to a chunk, with η = 0. `predict` takes x_k and the number of the step. Actions stay in [−1, 1]."""
     for step, (signal, following) in enumerate(pairwise([*(SIGNAL[k] for k in levels), 1.0])):
         keep, add, output = math.sqrt(signal), math.sqrt(1 - signal), predict(x, step)
-        clean = ((x - add * output) / keep if prediction == "noise" else keep * x - add * output).clamp(-1, 1)
+        clean = ((x - add * output) / keep if prediction == "noise" else output).clamp(-1, 1)
         fade = math.sqrt(1 - following) / add
         x = torch.add(fade * x, clean, alpha=math.sqrt(following) - fade * keep)
     return x

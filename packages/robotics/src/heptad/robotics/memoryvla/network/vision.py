@@ -1,4 +1,4 @@
-"""From images (F, size, size, 3) of bytes to grid² patch features each, and from those to perceptual tokens."""
+"""From images (F, cameras, size, size, 3) of bytes to grid² patch features each, and from those to perceptual tokens."""
 
 import inspect
 from collections.abc import Sequence
@@ -26,20 +26,28 @@ class Convolution(nn.Module):
 
 
 class SmallCNN(nn.Module):
-    """Four layers, from the image less the mean colour of the demonstrations."""
+    """Four layers, from how an image differs from the demonstrations' mean, since most of a view never changes."""
 
     width = 64
     mean: Tensor
+    gain: Tensor
 
-    def __init__(self, grid: int) -> None:
+    def __init__(self, cameras: int, size: int, grid: int) -> None:
         super().__init__()
         self.grid = grid
-        self.register_buffer("mean", torch.full((3,), 128.0))
+        self.register_buffer("mean", torch.zeros(cameras, size, size, 3))
+        self.register_buffer("gain", torch.ones(cameras, 1, 1, 1))
         sizes = (3, 24, 4, 4), (24, 40, 3, 2), (40, self.width, 3, 2), (self.width, self.width, 1, 1)
         self.layers = nn.ModuleList(Convolution(*size) for size in sizes)
 
+    def calibrate(self, images: Tensor, shifted: bool) -> None:
+        """Take the mean of images (F, cameras, size, size, 3). Of images that will be moved, take the mean colour."""
+        self.mean.copy_(images.float().mean((0, 2, 3) if shifted else 0, keepdim=True)[0])
+        deviation = (images.to(self.mean) - self.mean).square().mean((0, 2, 3, 4), keepdim=True)[0].sqrt()
+        self.gain.copy_(1 / deviation.clamp(min=4))
+
     def forward(self, images: Tensor) -> Tensor:
-        x = (images - self.mean).mul_(1 / 64).permute(0, 3, 1, 2)
+        x = (images - self.mean).mul_(self.gain).flatten(0, 1).permute(0, 3, 1, 2)
         for depth, layer in enumerate(self.layers):
             x = layer(x.relu_() if depth else x)
         return _on_grid(x, self.grid)
@@ -57,7 +65,7 @@ class PretrainedVision(nn.Module):
         self.width = sum(getattr(m.config, "hidden_size", None) or m.config.hidden_sizes[-1] for m in models)
 
     def forward(self, images: Tensor) -> Tensor:
-        parts = []
+        parts, images = [], images.flatten(0, 1)
         for model, (mean, deviation) in zip(self.models, self.statistics, strict=True):
             stretches = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
             options = {"interpolate_pos_encoding": True} if stretches else {}

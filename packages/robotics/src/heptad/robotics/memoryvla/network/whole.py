@@ -47,7 +47,7 @@ class Network(nn.Module):
 
     def encode(self, views: Tensor, state: Tensor | None, words: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         """Return the working memory of F frames: perceptual tokens (F, N, ·) and the cognitive token (F, 1, ·)."""
-        features = self.vision(views.flatten(0, 1)) if self.vision else views.to(self.positions.dtype)
+        features = self.vision(views) if self.vision else views.to(self.positions.dtype)
         patches = self.norm(features.reshape(len(views), *self.positions.shape)) + self.positions
         if self.state:
             patches = torch.cat([patches, self.state(state)[:, None]], 1)
