@@ -148,6 +148,14 @@ def test_interp_dynamics_alone_from_its_wheel(source, tmp_path):
     run(heptad.with_name("python"), "-c", code, cwd=tmp_path)
 
 
+def test_robotics_alone_from_its_wheel(source, tmp_path):
+    for folder in ("shared", "packages/robotics"):
+        run(*UV, "build", "--out-dir", tmp_path / "dist", folder, cwd=source)
+    heptad = install(tmp_path, *(tmp_path / "dist").glob("*.whl"))
+    assert json.loads(run(heptad, "vla", "demo", "--json", cwd=tmp_path))["success_rate"] > 0.8
+    assert (tmp_path / "heptad-demo/vla.png").read_bytes().startswith(b"\x89PNG")
+
+
 @pytest.mark.skipif(shutil.which("git") is None, reason="needs git")
 def test_from_a_git_url(source, tmp_path):
     for arguments in (["init"], ["add", "."], ["commit", "--message", "A release"]):

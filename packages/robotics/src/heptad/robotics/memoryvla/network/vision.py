@@ -1,4 +1,4 @@
-"""From images (F, cameras, size, size, 3) of bytes to grid² patch features each, and from those to perceptual tokens."""
+"""From images (F, cameras, size, size, 3) of bytes to grid² patch features each, and on to perceptual tokens."""
 
 import inspect
 from collections.abc import Sequence
