@@ -28,7 +28,7 @@ DEMONSTRATIONS, EPISODES, LONG = 1000, 200, 80
 UPDATES = {"shell-game": 500, "buttons": 1800, "put-back": 700, "reach": 500}
 FITTED, VALIDATION, TEST = range(16), range(16, 20), range(20, 24)
 CHUNK, STRIDE = 16, 3
-REAL = {"chunk": CHUNK, "updates": 300, "batch_size": 4, "frames": 8, "temperature": 0, "guidance": 1}
+REAL = {"chunk": CHUNK, "updates": 300, "batch_size": 4, "mix": 1, "steps": 1, "temperature": 0, "guidance": 1}
 
 
 def trained(name, data, **options):
@@ -131,7 +131,7 @@ def real():
 
 def backbones():
     frozen = {"vision": "facebook/dinov2-small", "size": 56, "text": "sentence-transformers/all-MiniLM-L6-v2"}
-    yield "g1_bottle, DINOv2 and MiniLM", partial(predicted, "g1_bottle", "frozen", **frozen)
+    yield "g1_bottle, DINOv2 and MiniLM", partial(predicted, "g1_bottle", "frozen", mix=0, **frozen)
     language = {"language_model": "distilbert/distilgpt2", "updates": 40, "batch_size": 2, "frames": 4}
     yield "reach, distilgpt2", partial(learning_curve, **language)
 
