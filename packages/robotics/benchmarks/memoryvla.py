@@ -132,12 +132,12 @@ def real():
 def backbones():
     frozen = {"vision": "facebook/dinov2-small", "size": 56, "text": "sentence-transformers/all-MiniLM-L6-v2"}
     yield "g1_bottle, DINOv2 and MiniLM", partial(predicted, "g1_bottle", "frozen", mix=0, **frozen)
-    language = {"language_model": "distilbert/distilgpt2", "updates": 40, "batch_size": 2, "frames": 4}
+    language = {"language_model": "distilbert/distilgpt2", "updates": 120, "batch_size": 2, "frames": 4}
     yield "reach, distilgpt2", partial(learning_curve, **language)
 
 
 def learning_curve(**options):
-    """This only shows that the path learns: two cores cannot train it to the end."""
+    """Only the start of training: two cores cannot take it to the end."""
     data = list(demonstrate("reach", 100))
     before = train(data, device="cpu", **options | {"updates": 1}).training
     policy, cost = trained("reach, language model", data, **options)
