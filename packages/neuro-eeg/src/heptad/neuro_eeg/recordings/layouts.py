@@ -104,6 +104,7 @@ def _open(variables: Variables, reading: Reading) -> Opened:
     labels = None if stated is None else one_each(stated)
     count, channels = None if labels is None else len(labels), len(names) if names else None
     notes: tuple[str, ...] = ()
+    signals, steady = _scaled_by_trial(variables, signals)
     if signals.ndim == 4 and 1 in signals.shape[1:] and (labels is None or labels.ndim == 1) and not reading.axes:
         # Convolutional networks take trials with one more axis.
         signals = signals.squeeze(signals.shape.index(1, 1))
@@ -113,6 +114,9 @@ def _open(variables: Variables, reading: Reading) -> Opened:
         order = stated_order(reading.axes, signals.shape, what)
         signals = signals.transpose([axis for axis in order if axis is not None])
         signals = np.expand_dims(signals, -2) if order[1] is None else signals
+    elif steady == (1,) and not variables.matlab and channels in (None, signals.shape[2]):
+        # A scale changes with the trial and the channel, and not with time.
+        signals = signals.swapaxes(1, 2)
     elif signals.ndim == 3:
         found_order, sure = trial_order(signals.shape, count, channels, what, matlab=variables.matlab)
         if not sure and (found_order != (0, 1, 2) or not count or 2 * signals.shape[1] > signals.shape[2]):
@@ -130,6 +134,17 @@ def _open(variables: Variables, reading: Reading) -> Opened:
     names = names or [str(number + 1) for number in range(signals.shape[-2])]
     part = (_continuous if signals.ndim == 2 else _precut)(variables, signals, names, labels, reading)
     return replace(part, notes=(*notes, *variables.notes, *part.notes))
+
+
+def _scaled_by_trial(variables: Variables, signals: NDArray[Any]) -> tuple[NDArray[Any], tuple[int, ...]]:
+    """Apply a scale with a factor for each trial and channel, and return the axis along which it does not change."""
+    scale = variables.get("scale", "iuf")
+    if scale is None or scale.ndim != 3 or signals.ndim != 3 or scale.shape.count(1) != 1:
+        return signals, ()
+    if any(own not in (1, size) for own, size in zip(scale.shape, signals.shape, strict=True)):
+        return signals, ()
+    del variables.values[variables.name_of("scale")]
+    return signals * scale.astype(np.float32), (scale.shape.index(1),)
 
 
 def _label_rows(variables: Variables, signals: NDArray[Any], labels: NDArray[Any]) -> bool:
