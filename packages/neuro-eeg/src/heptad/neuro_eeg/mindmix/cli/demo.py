@@ -1,0 +1,46 @@
+"""`heptad mindmix demo`."""
+
+import tempfile
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from heptad.shared.command import Json, Plot, Seed, progress, report
+from heptad.shared.files import check_outputs
+from heptad.shared.pictures import save_figure
+
+from ...cli.options import Device
+from .showing import score_rows
+
+_SWITCH = 60.0
+
+
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder for the picture.")] = Path("heptad-demo"),
+    seed: Seed = 0,
+    device: Device = "auto",
+    plot: Plot = None,
+    as_json: Json = False,
+) -> None:
+    """Train on three synthetic listeners who hear two talkers, and follow a fourth as attention switches."""
+    picture = plot or out / "mindmix.png"
+    check_outputs([picture])
+    from ..attending import attend
+    from ..evaluation import evaluate
+    from ..plots import plot_demo
+    from ..synthetic import write_study, write_switch
+    from ..training import train
+
+    with tempfile.TemporaryDirectory() as scratch, progress("Training") as show:
+        table = write_study(Path(scratch), seed=seed)
+        model = train(table, hold_out="none", seed=seed, device=device, on_progress=show).model
+        scores = evaluate(model, table, windows=(1, 2, 5, 10), on_progress=show)
+        eeg, voices = write_switch(Path(scratch), _SWITCH, seed=seed)
+        found = replace(attend(model, eeg, voices, window=10, hop=2), candidates=("low voice", "high voice"))
+    save_figure(plot_demo(found, _SWITCH, scores), picture)
+    head: dict[str, object] = {"data": "synthetic: 3 listeners, 2 talkers, 16 channels"}
+    report(
+        head | score_rows(scores) | {"picture": picture}, asdict(scores) | {"picture": str(picture)}, as_json=as_json
+    )

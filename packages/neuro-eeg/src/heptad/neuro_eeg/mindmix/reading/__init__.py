@@ -1,0 +1,1 @@
+"""From the files of a study to stretches of EEG and sound."""
