@@ -70,3 +70,9 @@ def test_missing_values_percentages_and_flags(table):
 def test_an_ambiguous_or_broken_table_is_named(table, text, message):
     with pytest.raises(InputError, match=message):
         table(text).numbers("value")
+
+
+def test_a_remark_in_the_first_heading_does_not_hide_the_delimiter(tmp_path):
+    (path := tmp_path / "times.csv").write_text("onset (s);end (s)\n1,5;2\n")
+    table = read_table(path, {"onset": ["onset"], "end": ["end"]}, required=["onset"])
+    assert (table.numbers("onset"), table.numbers("end")) == ([1.5], [2])

@@ -157,7 +157,10 @@ def _key(heading: str) -> str:
 def _matches(header: list[str], wanted: Mapping[str, Sequence[str]], *, cased: bool) -> dict[str, list[int]]:
     """Return, for each wanted column that the header has, the columns under the first of its headings that any has."""
     whole = [_key(heading) for heading in header]
-    symbols = [re.sub(r"[(\[].*", "", heading).strip() for heading in header]
+    # Split by the wrong delimiter, a whole header is one cell, and what follows its first remark is no remark.
+    symbols = [
+        (text if re.search(r"[)\]]\s*[;\t|]", text) else re.sub(r"[(\[].*", "", text)).strip() for text in header
+    ]
     without_remark = [_key(symbol) for symbol in symbols]
     exact = {name: [i for i, symbol in enumerate(symbols) if symbol == name] for name in wanted if cased}
     matches = {name: places for name, places in exact.items() if places}

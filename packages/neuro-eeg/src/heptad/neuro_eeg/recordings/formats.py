@@ -17,6 +17,7 @@ from .staging import beside, named_in_header
 
 ARRAYS = (".npz", ".npy", ".mat")
 TEXT = (".csv", ".tsv", ".txt")
+HDF5 = (".h5", ".hdf5")
 # For each list of classes in the arrays so far: whether labels count from 1, and the file for which that was a guess.
 Counting = dict[tuple[str, ...], tuple[bool, str | None]]
 # In a folder, these are taken for recordings. A file that is named may have any other suffix that MNE knows.
@@ -74,6 +75,8 @@ def role(path: Path) -> str:
     # An archive beside its unpacked copy is the same recording.
     if name.endswith("-hypnogram.edf") or (uncompressed_name(path) != path and uncompressed_name(path).exists()):
         return "companion"
+    if kind in HDF5 and (piece := re.fullmatch(r"(.+)_(total|part_\d+)", stem(path))):
+        return "companion" if piece[2] != "total" and beside(path, [kind], f"{piece[1]}_total") else "recording"
     if kind in (*_RECORDINGS, *_FOLDERS, *ARRAYS):
         return "numbers" if kind in ARRAYS else "recording"
     if kind == ".eeg" and beside(path, [".pnt", ".21e"]):
@@ -125,6 +128,10 @@ def files_of(source: Any) -> list[Path]:
         files += beside(header, _COMPANIONS)
     if suffix(header) in (".vhdr", ".ahdr"):
         files += [file for name in named_in_header(header).values() if (file := header.parent / name).is_file()]
+    if suffix(header) in HDF5:
+        from .swec import parts_of
+
+        files += parts_of(header)
     files += events_files(header)
     if suffix(header) == ".fif":
         continued = (beside(header, [f"-{number}.fif"]) for number in count(1))
@@ -148,6 +155,10 @@ def open_source(source: Any, name: str, reading: Reading, counting: Counting) ->
         from .layouts import open_arrays
 
         yield from open_arrays(source, name, reading, counting)
+    elif suffix(source) in HDF5:
+        from .swec import open_swec
+
+        yield open_swec(source, name, reading)
     elif suffix(source) in TEXT:
         from .headsets import open_text
 

@@ -46,7 +46,7 @@ def _reading(path: Path) -> Iterator[None]:
         if cause.startswith("Unsupported file type"):
             raise InputError(
                 f"{path}: is in no format that is known by its name. The formats are EDF, BDF, GDF, FIF, BrainVision, "
-                "EEGLAB and MNE's others, CSV, .npz, .npy and .mat"
+                "EEGLAB and MNE's others, CSV, .npz, .npy, .mat and SWEC's .h5"
             ) from None
         raise InputError(f"{path}: cannot be read as a {suffix(path)} recording ({cause})") from None
 

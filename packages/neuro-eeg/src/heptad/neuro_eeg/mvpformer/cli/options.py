@@ -1,0 +1,58 @@
+"""The arguments that the commands of `heptad mvp` share."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from heptad.shared.command import note
+from heptad.shared.devices import is_main
+from heptad.shared.files import check_outputs
+
+from ...cli.options import option
+from ...preparation import Reading
+
+EVENTS = "From scores to events"
+Detector = Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, or line-length, which needs none.")]
+Minutes = Annotated[float | None, typer.Option(help="Time to train for.")]
+Seizures = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="TABLE",
+        help="Seizures' onset and duration in seconds.",
+        show_default="beside the file, or its annotations",
+    ),
+]
+Keep = Annotated[
+    int, typer.Option(min=0, help="Decide by this many channels, the best by variance and kurtosis. 0 is all.")
+]
+Smooth = Annotated[float, option(EVENTS, "Average the scores over this many seconds.", default=True)]
+Gap = Annotated[float, option(EVENTS, "Join events this many seconds apart.", default=True)]
+Shortest = Annotated[float, option(EVENTS, "Drop events under this many seconds.", default=True)]
+
+
+def tell(notes: Iterable[str]) -> None:
+    for text in notes if is_main() else ():
+        note(text)
+
+
+def guard(
+    outputs: Iterable[Path | None], data: Iterable[Path | None], reading: Reading, *others: Path | str | None
+) -> None:
+    """Refuse outputs that would replace a recording, a table of seizures, or a model's files."""
+    from ..sources import files_read
+
+    inputs = [file for source in data if source for file in files_read(source, reading)]
+    for other in (Path(each) for each in others if each):
+        inputs += [other / "config.json", other / "model.safetensors"] if other.is_dir() else [other]
+    check_outputs(outputs, inputs=inputs)
+
+
+def scored(scores: Mapping[str, float | None], *keys: str) -> str:
+    """Return those of these scores, or of all, that are defined."""
+    names = {"auc": "AUC", "f1": "F1"}
+    known = ((key, scores.get(key)) for key in keys or scores)
+    return ", ".join(
+        f"{names.get(key, key.replace('_', ' '))} {value:.3f}" for key, value in known if value is not None
+    )

@@ -1,0 +1,1 @@
+"""The same attention for ordinary series, with a channel for each column."""

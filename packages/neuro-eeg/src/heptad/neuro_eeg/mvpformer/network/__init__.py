@@ -1,0 +1,1 @@
+"""The mathematics of MVPFormer. Tensors are (batch, segments, channels, ...)."""
