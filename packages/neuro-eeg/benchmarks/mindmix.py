@@ -182,7 +182,8 @@ def new():
 
 def ablations():
     for name, changes in ABLATIONS.items():
-        yield f"{name}, seed 0", partial(dtu, 0, changes)
+        for seed in SEEDS if name == "cosine alone" else [0]:
+            yield f"{name}, seed {seed}", partial(dtu, seed, changes)
 
 
 def pretraining():
@@ -300,7 +301,7 @@ def show(results):
                     f"{task} {np.mean(means):.1f}" + (f" ({min(means):.1f}-{max(means):.1f})" if runs[1:] else spread)
                 )
             cost = f"  [{np.mean([seconds for _, seconds in runs]):.0f} CPU s]" if runs[0][1] else ""
-            print(f"{part:<12}{name:<46}{' | '.join(cells)}{cost}")
+            print(f"{part:<12}{name:<64}{' | '.join(cells)}{cost}")
 
 
 if __name__ == "__main__":

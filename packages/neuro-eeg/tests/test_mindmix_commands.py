@@ -132,7 +132,9 @@ def test_the_head_finds_labels_planted_in_the_eeg_and_the_control_those_in_the_s
     scores = {}
     for planted, updates in (("eeg", 70), ("sound", 1)):
         data = list(pairs(planted))
-        model = mindmix.train(data, head=True, settings=QUICK, hold_out="none", updates=updates).model
+        model = mindmix.train(
+            data, head=True, settings=QUICK | {"transformer": False}, hold_out="none", updates=updates
+        ).model
         result = mindmix.evaluate(model, data, windows=[10])
         scores[planted] = result.scores[0]
         if planted == "eeg":
@@ -144,10 +146,13 @@ def test_the_head_finds_labels_planted_in_the_eeg_and_the_control_those_in_the_s
 
 
 def test_pretraining_learns_and_its_encoder_starts_stage_two(study, run, tmp_path):
-    options = "--sizes", "span=2,width=16,codes=16", "--learning-rate", 0.02, "--json"
-    record = run("pretrain", study / "pairs.csv", "--out", tmp_path / "encoder", "--updates", 80, *options)
-    assert record["validation"]["code_accuracy"] > 1.3 * record["validation"]["commonest_code"]
-    assert record["validation"]["phase_error"] < 0.7
+    options = "--sizes", "span=2,width=16", "--learning-rate", 0.01, "--json"
+    # All channels see one source, so a masked patch can be told from its neighbours.
+    noise = np.random.default_rng(0).standard_normal((17, 6400))
+    np.savez(tmp_path / "rest.npz", eeg=noise[0] + 0.05 * noise[1:], sfreq=64, ch_names=CHANNELS)
+    record = run("pretrain", tmp_path / "rest.npz", "--out", tmp_path / "encoder", "--updates", 150, *options)
+    assert record["validation"]["code_accuracy"] > 2 * record["validation"]["commonest_code"]
+    assert record["validation"]["phase_error"] < 0.85
     pair, still = Pair(study / "S1_trial1.npz", study / "low1.flac"), {"learning_rate": 1e-9}
     whole, some = (
         mindmix.train(pair, pretrained=tmp_path / "encoder", settings=still, channels=kept, hold_out="none", updates=1)

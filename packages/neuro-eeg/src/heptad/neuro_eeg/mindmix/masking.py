@@ -82,7 +82,7 @@ def _places(stretches: Sequence[Stretch], channels: Sequence[str], width: int) -
 
 @torch.no_grad()
 def _spread_patches(encoder: Encoder, signals: Tensor) -> None:
-    """Standardise the embedding on some patches. Otherwise they start on one side of the sphere, and share few codes."""
+    """Standardise the embedding on some patches, which would otherwise start near each other and share few codes."""
     z, last = encoder.embed(encoder.patches(signals).reshape(-1, 1, encoder.patch)), encoder.embed[-1]
     deviation = z.std(0) + 1e-6
     last.get_parameter("weight").div_(deviation[:, None])

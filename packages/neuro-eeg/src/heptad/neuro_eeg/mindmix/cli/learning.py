@@ -81,7 +81,7 @@ def train(
         "data": f"{counted(len(names.listeners), 'listener')}, {counted(len(names.channels), 'channel')}, "
         f"{design.audio} features; {made.seconds['train']:,.0f} s to train on",
         "training": run_row(made.outcome),
-        "held out": made.held_out + "; they also chose the weights, so they flatter a little" * bool(scores),
+        "held out": made.held_out + ". This part also chose the weights" * bool(scores),
     }
     record = {name: getattr(names, name) for name in ("listeners", "channels", "kinds", "classes")}
     record |= {"data_seconds": made.seconds, "held_out": made.held_out, "validation": scores and asdict(scores)}

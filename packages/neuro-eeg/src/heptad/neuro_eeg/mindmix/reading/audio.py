@@ -194,7 +194,8 @@ class Sounds:
             raise InputError(f"{name}: is silent, or never changes")
         if not wave:
             return from_envelope(name, signal, self.design)
-        return from_wave(name, signal / np.abs(signal).max(), self.design, self._speech)
+        signal /= max(map(abs, limits))
+        return from_wave(name, signal, self.design, self._speech)
 
 
 def _slicer(row: NDArray[Any]) -> Callable[[int, int], NDArray[Any]]:
