@@ -39,7 +39,7 @@ def assemble(contents: Contents, cell: Floats, symmetry: Symmetry, notes: list[s
     )
 
     kept = np.flatnonzero(keep)
-    tree = KDTree(contents.fractional[kept] % 1.0, boxsize=1.0)
+    tree = KDTree(contents.fractional[kept], boxsize=1.0)
     determinants = np.rint(np.linalg.det(symmetry.rotations)).astype(np.int64)
     done, local = np.zeros(len(members), bool), np.zeros(len(numbers), np.int64)
     skeletons, unresolved = [], {}

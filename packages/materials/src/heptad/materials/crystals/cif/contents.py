@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from vesin import NeighborList
+from scipy.spatial import KDTree
 
 from heptad.shared import InputError
 
@@ -73,7 +73,8 @@ def fill_cell(sites: Sites, cell: Floats, symmetry: Symmetry) -> Contents:
         same = np.linalg.norm(_wrapped(orbit[:, None] - orbit) @ cell, axis=2) < SAME_PARTIAL
         images[:, index], distinct[:, index] = orbit, ~np.tril(same, -1).any(axis=1)
     operator, site = np.nonzero(distinct)
-    fractional = images[operator, site] % 1.0
+    # A tiny negative number comes back from the first remainder as 1.
+    fractional = images[operator, site] % 1.0 % 1.0
     numbers = sites.numbers[site]
     pairs, shifts, distances = _close_pairs(fractional, cell, max(2 * RADII[numbers].max() + BOND_SLACK, CONTACT))
     full = (sites.occupancies >= FULL)[site]
@@ -119,9 +120,20 @@ def _wrapped(offsets: Floats) -> Floats:
 
 def _close_pairs(fractional: Floats, cell: Floats, cutoff: float) -> tuple[Integers, Integers, Floats]:
     points = fractional @ cell
+    margins = cutoff * np.linalg.norm(np.linalg.inv(cell), axis=0)
     # Without this, a wrong cell or a heap of atoms in one place would make a list of all pairs.
     boxes = np.floor(points / 2).astype(np.int64) @ [1 << 40, 1 << 20, 1]
-    if abs(np.linalg.det(cell)) < len(points) or np.unique(boxes, return_counts=True)[1].max() > 200:
+    heaped = np.unique(boxes, return_counts=True)[1].max() > 200
+    if heaped or abs(np.linalg.det(cell)) < len(points) or margins.max() > 20:
         raise InputError("its atoms lie on top of each other; the cell, the symmetry or the coordinates are wrong")
-    first, second, shifts, distances = NeighborList(cutoff=cutoff, full_list=False).compute(points, cell, True, "ijSd")
-    return np.stack([first, second], axis=1).astype(np.int64), shifts.astype(np.int64), distances
+    # The cell is padded, one axis after another, with the images that lie within reach of it.
+    atoms, shifts = np.arange(len(points)), np.zeros((len(points), 3), np.int64)
+    for axis, margin in enumerate(margins):
+        steps = np.arange(-int(margin) - 1, int(margin) + 2)
+        rows, columns = np.nonzero(np.abs(fractional[atoms, axis, None] + steps - 0.5) <= 0.5 + margin)
+        atoms, shifts = atoms[rows], shifts[rows]
+        shifts[:, axis] = steps[columns]
+    found = KDTree(points).sparse_distance_matrix(KDTree(points[atoms] + shifts @ cell), cutoff, output_type="ndarray")
+    first, second, shifts = found["i"], atoms[found["j"]], shifts[found["j"]]
+    once = (first < second) | ((first == second) & (shifts @ [10_000, 100, 1] > 0))
+    return np.stack([first, second], axis=1)[once], shifts[once], found["v"][once]

@@ -95,7 +95,9 @@ def weigh(skeleton: Skeleton, trust: Trust) -> tuple[list[list[State]], list[dic
             links[i][j] = links[j][i] = shortening = single - length
             costs[1] = _clip(PER_ANGSTROM * (double - shortening), -5, 9)
             if shortening > 0.15:
-                costs[2] = costs[1] + _clip(PER_ANGSTROM * (_TRIPLE - shortening), -4, 9)
+                # Azides and diazo compounds are drawn with N=N=N and C=N=N, though the last bond is as short as N≡N.
+                custom = 8.0 if pair == (N, N) else 0.0
+                costs[2] = costs[1] + custom + _clip(PER_ANGSTROM * (_TRIPLE - shortening), -4, 9)
         else:
             donors.update((i, j))
         orders.append(costs)
@@ -111,7 +113,7 @@ def weigh(skeleton: Skeleton, trust: Trust) -> tuple[list[list[State]], list[dic
         around = _Surroundings([numbers[j] for j in near], list(near.values()), angles[atom], ring, atom in donors)
         if METAL[number] or skeleton.caged[atom]:
             options = _metal_states(number, round(found))
-        elif number in (CL, BR, I) and len(near) > 1 and set(around.elements) == {O} and number != I:
+        elif number in (CL, BR) and len(near) > 1 and set(around.elements) == {O}:
             options = [State(len(near) - 1, 0, 0, 0.0)]
         else:
             options = _states(number, found, around, "some" if skeleton.unsure[atom] and trust == "all" else trust)
@@ -179,13 +181,14 @@ def _shape(number: int, pi: int, hydrogens: int, around: _Surroundings) -> float
     """Return the cost of an atom's bond lengths and angles, if it had these π bonds and hydrogens."""
     degree, angle, shortenings = len(around.elements), around.angle, around.shortenings
     if not degree:
-        return 3.0 * hydrogens if number in (F, CL, BR, I) else 0.0
+        return 5.0 * hydrogens if number in (F, CL, BR, I) else 4.0 * (number == O and hydrogens == 1)
     partners = degree + hydrogens
     if number == C:
         open_angle = degree == 2 and around.ring not in (3, 4, 5)
         if partners == 4:
             shortest = max((s for s, z in zip(shortenings, around.elements, strict=True) if z != F), default=0.0)
-            cost = _clip(45 * (shortest - 0.06), 0, 6)
+            # Motion and disorder shorten the last bond of a chain.
+            cost = _clip(45 * (shortest - 0.06), 0, 3 if degree == 1 else 6)
             if degree == 3:
                 return cost + _clip((angle - 345) / 3, 0, 6)
             return cost + (8 if angle > 155 else _clip((angle - 117) / 3, 0, 2)) if open_angle else cost
@@ -197,23 +200,28 @@ def _shape(number: int, pi: int, hydrogens: int, around: _Surroundings) -> float
     if number == N:
         if partners == 4:
             # Protonation lengthens the bonds of an amine.
-            return _clip(60 * (sum(shortenings) / degree + 0.02), -1, 6)
+            return _clip(60 * (sum(shortenings) / degree + 0.02), -1, 6) - 1
+        if not pi and partners == 3 and set(around.elements) == {C} and max(shortenings) < 0.01:
+            return _clip(80 * (-0.01 - max(shortenings)), 0, 2) + 0.7 * hydrogens
         if degree == 3:
             return _clip((350 - angle) / 3, 0, 8) if pi else 0.0
         if degree == 2 and pi == 2:
             return _clip((158 - angle) / 4, 0, 10)
+        if degree == 1 and hydrogens:
+            return 1.5 * pi + _clip(PER_ANGSTROM * (shortenings[0] - (0.21 if pi else 0.17)), 0, 6)
         if degree == 2 and hydrogens:
             # A proton opens the angle at a nitrogen in a flat ring.
             flat = min(shortenings) > 0.04 and around.ring in (5, 6)
-            return 0.5 + (_clip(0.5 * ((120 if around.ring == 6 else 107) - angle), -1.5, 3) if flat else 0.0)
+            return 0.5 + _clip(0.5 * ((120 if around.ring == 6 else 107) - angle), -1.5, 3) if flat else 0.0
         return 0.0
     if number in (O, S, SE) and degree == 1 and not pi:
-        beyond = PER_ANGSTROM * (shortenings[0] - (0.12 if (number, around.elements[0]) == (O, C) else 0.07))
-        return _clip(beyond, 0, 6) if hydrogens else _clip(-beyond, 0, 2)
+        beyond = 70 * (shortenings[0] - (0.12 if (number, around.elements[0]) == (O, C) else 0.07))
+        strong_acid = 3.0 if around.elements[0] in (S, CL) else 0.0
+        return strong_acid + _clip(beyond, 0, 6) if hydrogens else _clip(-beyond, 0, 2)
     if number == O and degree == 2:
         return 3.0 * hydrogens
     if number in (S, SE, TE):
-        return 4.0 if degree == 2 and pi >= 2 else 0.0
+        return 4.0 if (degree, pi) in ((2, 2), (2, 3), (4, 0)) else 0.0
     return 3.0 * hydrogens if number == P else 0.0
 
 

@@ -12,7 +12,7 @@ from .evidence import State
 MARGIN = 17.0
 BREADTH = 2000
 # The cost of one charge that nothing balances, and of one hydrogen that the stated formula does not have.
-UNBALANCED, MISCOUNTED = 8.0, 2.5
+UNBALANCED, MISCOUNTED = 10.0, 7.0
 
 _FIELD = 16
 _TOTALS = 2 * _FIELD

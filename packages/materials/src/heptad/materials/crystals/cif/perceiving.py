@@ -10,11 +10,12 @@ from heptad.shared import InputError
 
 from ..crystal import Molecule, graph_of
 from .elements import METAL, Floats, Integers
-from .evidence import Trust, listed_hydrogens, weigh
+from .evidence import RADICAL, State, Trust, listed_hydrogens, weigh
 from .lewis import Lewis, balance, lewis_structures
 from .sites import some
 from .skeletons import Skeleton
 
+_CHARGE = 4.0
 _ORDERS = (Chem.BondType.SINGLE, Chem.BondType.DOUBLE, Chem.BondType.TRIPLE)
 _TETRAHEDRAL = (Chem.ChiralType.CHI_TETRAHEDRAL_CW, Chem.ChiralType.CHI_TETRAHEDRAL_CCW)
 # Two oxygens that differ only by resonance or by a mobile proton do not make a centre chiral.
@@ -29,12 +30,14 @@ def perceive(
     copies = [len(skeleton.positions) for skeleton in skeletons]
     listed = sum(count * skeleton.hydrogens.sum() for count, skeleton in zip(copies, skeletons, strict=True))
     complete = stated_hydrogens is not None and listed > max(stated_hydrogens - 0.5, 0)
-    options = []
+    options, costs = [], []
     for skeleton in skeletons:
         trust: Trust = "none" if not skeleton.hydrogens.any() else "all" if complete else "some"
         states, orders = weigh(skeleton, trust)
+        costs.append((states, orders))
         options.append(lewis_structures(states, skeleton.bonds.tolist(), orders))
     chosen = balance(options, copies, stated_hydrogens) if neutral else [each[0] for each in options]
+    chosen = [_redrawn(lewis, each, *cost) for lewis, each, cost in zip(chosen, skeletons, costs, strict=True)]
     with rdBase.BlockLogs():
         mols = [_mol(skeleton, lewis) for skeleton, lewis in zip(skeletons, chosen, strict=True)]
         _share_resonance_forms(mols, skeletons, chosen)
@@ -56,6 +59,23 @@ def plain_graph(numbers: Integers, bonds: Integers, hydrogens: Sequence[int] | N
     for i, j in bonds.tolist():
         mol.AddBond(i, j, Chem.BondType.SINGLE)
     return mol
+
+
+def _redrawn(lewis: Lewis, skeleton: Skeleton, states: list[list[State]], orders: list[dict[int, float]]) -> Lewis:
+    """Return the resonance form with the fewest charges, as chemists draw it, even if a polar one fits the lengths."""
+    taken = lewis.unfold()[0]
+    if sum(abs(state.charge) for state in taken.values()) == abs(lewis.charge) or not skeleton.covalent.all():
+        return lewis
+    narrowed = [
+        [
+            state._replace(cost=state.cost + _CHARGE * abs(state.charge))
+            for state in options
+            if state == taken[atom] or (state.hydrogens == taken[atom].hydrogens and state.cost < RADICAL)
+        ]
+        for atom, options in enumerate(states)
+    ]
+    forms = lewis_structures(narrowed, skeleton.bonds.tolist(), orders)
+    return next((form for form in forms if form.charge == lewis.charge), lewis)
 
 
 def _mol(skeleton: Skeleton, lewis: Lewis) -> Chem.Mol:

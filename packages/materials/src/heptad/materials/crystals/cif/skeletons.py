@@ -1,5 +1,6 @@
 """A molecule as it is known before its chemistry: heavy atoms, bonds, and the hydrogens that were found."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -48,7 +49,7 @@ class Skeleton:
 
     @cached_property
     def caged(self) -> Flags:
-        """Which atoms are corners of a borane or carborane: B or C with three or more borons as neighbours."""
+        """Which atoms are corners of a borane or carborane: B or C with over four neighbours, two of them borons."""
         borons = np.bincount(self.bonds.ravel(), self.numbers[self.bonds[:, ::-1]].ravel() == 5, len(self.numbers))
         degrees = np.bincount(self.bonds.ravel(), minlength=len(self.numbers))
         return np.asarray((borons >= 2) & (degrees + self.hydrogens > 4) & (self.numbers <= 6))
@@ -60,17 +61,27 @@ def typical(values: Floats) -> Floats:
 
 
 def real_bonds(numbers: Integers, bonds: Integers, lengths: Floats) -> Flags:
-    """Return which bonds are left once atoms with too many neighbours have lost those that are only close contacts."""
+    """Return which bonds are not merely close contacts.
+
+    A long bond is a contact if it spans the angle between two tighter ones, or gives an atom too many neighbours.
+    """
+    keep = np.ones(len(bonds), bool)
+    stretch = lengths - radii_sum(numbers, bonds)
+    cage = (numbers[bonds].min(axis=1) == 5) & (numbers[bonds].max(axis=1) <= 6)
+    suspects = np.flatnonzero((stretch > 0.2) & ~cage)
+    if not len(suspects):
+        return keep
     counted = ~METAL[numbers[bonds]].any(axis=1)
     spare = MOST_NEIGHBOURS[numbers] - np.bincount(bonds[counted].ravel(), minlength=len(numbers))
-    stretch = lengths - radii_sum(numbers, bonds)
-    keep = np.ones(len(bonds), bool)
-    suspects = np.flatnonzero(counted & (spare[bonds] < 0).any(axis=1) & (stretch > 0.2))
+    links: dict[int, dict[int, float]] = defaultdict(dict)
+    for (i, j), excess in zip(bonds.tolist(), stretch.tolist(), strict=True):
+        links[i][j] = links[j][i] = excess
     for index in suspects[np.argsort(-stretch[suspects])]:
-        ends = numbers[bonds[index]]
-        if (spare[bonds[index]] < 0).any() and not (ends.min() == 5 and ends.max() <= 6):
+        first, second = (links[atom] for atom in bonds[index])
+        spans = any(max(first[k], second[k]) < stretch[index] - 0.15 for k in first.keys() & second.keys())
+        if spans or (counted[index] and (spare[bonds[index]] < 0).any()):
             keep[index] = False
-            spare[bonds[index]] += 1
+            spare[bonds[index]] += counted[index]
     return keep
 
 
