@@ -10,6 +10,7 @@ from heptad.shared import InputError
 
 from ..crystal import Crystal, Molecule
 from ..shells import Floats, images, shell_of
+from . import kernels
 from .packed import Packed, Patch, Tables
 from .skeletons import Key
 
@@ -140,20 +141,15 @@ def centres_of(packed: Packed, key: Key, most: int) -> list[int]:
         return members
     # Copies that symmetry relates have their atoms at the same distances from the centroids around them.
     reach = 1.2 * (12 * abs(np.linalg.det(layout.cell)) / len(layout.centres)) ** (1 / 3)
+    inverse, left = np.linalg.inv(layout.cell), np.array(members[: 16 * most])
+    spans, marks = reach * np.sqrt((inverse * inverse).sum(axis=0)), np.zeros((len(left), len(key[0])))
+    kernels.mark(layout.points, layout.starts, left, layout.centres @ inverse, layout.cell, spans, reach, marks)
+    marks.sort(axis=1)
     kept: list[int] = []
-    marks = np.empty((most, len(key[0])))
-    for member in members:
-        owners, shifts = images(layout.centres, layout.cell, layout.centres[member], reach)
-        around = layout.centres[owners] + shifts - layout.centres[member]
-        # The weights fall to zero at the reach, so that rounding there changes nothing.
-        weights = reach - np.sqrt((around * around).sum(axis=1))
-        apart = packed.points(member)[:, None] - around
-        mark = np.sort(np.sqrt((apart * apart).sum(axis=2)) @ weights) / weights.sum()
-        if not (np.abs(marks[: len(kept)] - mark).max(axis=1) < 2e-3).any():
-            marks[len(kept)] = mark
-            kept.append(member)
-            if len(kept) == most:
-                break
+    while len(left) and len(kept) < most:
+        kept.append(int(left[0]))
+        differs = np.abs(marks - marks[0]).max(axis=1) > 2e-3
+        left, marks = left[differs], marks[differs]
     return kept
 
 

@@ -48,7 +48,7 @@ def close_pairs(
 
 
 def padded(points: Floats, cell: Floats, reach: float) -> tuple[Integers, Floats]:
-    """Return the index and the position of every image of `points` that is within `reach` of the cell, and some more."""
+    """Return the index and the position of every image of `points` within `reach` of the cell, and some more."""
     inverse = np.linalg.inv(cell)
     atoms, places = np.arange(len(points)), points @ inverse
     places -= np.floor(places)

@@ -206,3 +206,41 @@ def grow(
                 shift[x] = sums[3, x] / atoms
                 for y in range(3):
                     shift[x] -= rotation[x, y] * sums[4, y] / atoms
+
+
+@fast
+def mark(
+    points: Floats,
+    starts: Integers,
+    members: Integers,
+    places: Floats,
+    cell: Floats,
+    spans: Floats,
+    reach: float,
+    marks: Floats,
+) -> None:
+    """Add to `marks` (members, atoms) each atom's mean distance to the centroids within `reach` of its molecule's.
+
+    `places` are fractional centroids, and a ball of that reach covers `spans` cells to either side.
+    """
+    for row in range(len(members)):
+        own, total = members[row], 0.0
+        for other in range(len(places)):
+            f, g = places[other, 0] - places[own, 0], places[other, 1] - places[own, 1]
+            h = places[other, 2] - places[own, 2]
+            for i in range(int(np.ceil(-f - spans[0])), int(np.ceil(-f + spans[0]))):
+                for j in range(int(np.ceil(-g - spans[1])), int(np.ceil(-g + spans[1]))):
+                    for k in range(int(np.ceil(-h - spans[2])), int(np.ceil(-h + spans[2]))):
+                        x = (f + i) * cell[0, 0] + (g + j) * cell[1, 0] + (h + k) * cell[2, 0]
+                        y = (f + i) * cell[0, 1] + (g + j) * cell[1, 1] + (h + k) * cell[2, 1]
+                        z = (f + i) * cell[0, 2] + (g + j) * cell[1, 2] + (h + k) * cell[2, 2]
+                        # The weight falls to zero at the reach, so that rounding there changes nothing.
+                        weight = reach - np.sqrt(x * x + y * y + z * z)
+                        if weight > 0:
+                            total += weight
+                            for atom in range(marks.shape[1]):
+                                at = starts[own] + atom
+                                u, v, w = points[at, 0] - x, points[at, 1] - y, points[at, 2] - z
+                                marks[row, atom] += weight * np.sqrt(u * u + v * v + w * w)
+        for atom in range(marks.shape[1]):
+            marks[row, atom] /= total
