@@ -28,7 +28,9 @@ DEMONSTRATIONS, EPISODES, LONG = 1000, 200, 80
 UPDATES = {"shell-game": 500, "buttons": 1800, "put-back": 700, "reach": 500}
 FITTED, VALIDATION, TEST = range(16), range(16, 20), range(20, 24)
 CHUNK, STRIDE = 16, 3
-REAL = {"chunk": CHUNK, "updates": 300, "batch_size": 4, "mix": 1, "steps": 1, "temperature": 0, "guidance": 1}
+REAL = {"chunk": CHUNK, "updates": 400, "batch_size": 4, "frames": 24, "focus": 0}
+MEAN = {"steps": 1, "temperature": 0, "guidance": 1}  # the expert's mean chunk, and no sample
+MIX = {"g1_bottle": 0, "panel_button": 1}
 
 
 def trained(name, data, **options):
@@ -116,7 +118,8 @@ def neighbours(name):
 
 
 def predicted(name, label, **options):
-    policy, cost = trained(f"{name}, {label}", robot(name), episodes=FITTED, validation=VALIDATION, **REAL | options)
+    options = REAL | MEAN | {"mix": MIX[name]} | options
+    policy, cost = trained(f"{name}, {label}", robot(name), episodes=FITTED, validation=VALIDATION, **options)
     result = evaluate_offline(policy, robot(name), TEST)
     return {"error": result.chunk_error, "validation": policy.training["chunk_error"], **result.baselines, **cost}
 
@@ -131,7 +134,7 @@ def real():
 
 def backbones():
     frozen = {"vision": "facebook/dinov2-small", "size": 56, "text": "sentence-transformers/all-MiniLM-L6-v2"}
-    yield "g1_bottle, DINOv2 and MiniLM", partial(predicted, "g1_bottle", "frozen", mix=0, **frozen)
+    yield "g1_bottle, DINOv2 and MiniLM", partial(predicted, "g1_bottle", "frozen", **frozen)
     language = {"language_model": "distilbert/distilgpt2", "updates": 120, "batch_size": 2, "frames": 4}
     yield "reach, distilgpt2", partial(learning_curve, **language)
 
