@@ -23,7 +23,7 @@ def assemble(contents: Contents, cell: Floats, symmetry: Symmetry, notes: list[s
     keep, partial = major_part(contents, notes)
     hydrogens, stray = count_hydrogens(contents)
     if stray.any():
-        labels = dict.fromkeys(map(contents.label, np.flatnonzero(stray)))
+        labels = dict.fromkeys(map(contents.label, np.flatnonzero(stray).tolist()))
         notes.append(f"Hydrogens that are bound to nothing were left out: {some(labels)}.")
     near = are_bonded(numbers, contents.pairs, contents.distances)
     unsure = partial.copy()
@@ -42,7 +42,7 @@ def assemble(contents: Contents, cell: Floats, symmetry: Symmetry, notes: list[s
     tree = KDTree(contents.fractional[kept], boxsize=1.0)
     determinants = np.rint(np.linalg.det(symmetry.rotations)).astype(np.int64)
     done, local = np.zeros(len(members), bool), np.zeros(len(numbers), np.int64)
-    skeletons, unresolved = [], {}
+    skeletons, unresolved = [], dict[str, None]()
     for piece, atoms in enumerate(members):
         if done[piece]:
             continue

@@ -67,7 +67,7 @@ class Block:
         """Return a column of numbers such as 1.234(5), with NaN for those that are unknown."""
         raws = self.items.get(tag, (0, []))[1]
         values = np.array([gemmi.cif.as_number(raw) for raw in raws], np.float64)
-        for row in np.flatnonzero(~np.isfinite(values)):
+        for row in np.flatnonzero(~np.isfinite(values)).tolist():
             text = gemmi.cif.as_string(raws[row]).strip() if raws[row] else ""
             if text not in ("", "?", "."):
                 values[row] = number_in(text)
@@ -92,7 +92,7 @@ def number_in(text: str) -> float:
 def split_blocks(text: str) -> list[Passage]:
     """Cut a file at each `data_` line outside a text field. What precedes the first is no part of the CIF."""
     text = "\n" + text
-    starts, quoted = [], False
+    starts, quoted = list[re.Match[str]](), False
     for match in _BOUNDARY.finditer(text):
         if match[1] is None:
             quoted = bool(starts) and not quoted
@@ -172,7 +172,7 @@ def _parse(passage: Passage, notes: list[str]) -> gemmi.cif.Document:
 
 def _ragged_loop(lines: list[str], start: int, first_line: int) -> str:
     """Name the row that is short or long, where the loop has a row to a line."""
-    width, widths = 0, []
+    width, widths = 0, list[tuple[int, int]]()
     for index in range(start, len(lines)):
         words = re.findall(r"""'.*?'(?!\S)|".*?"(?!\S)|#.*|\S+""", lines[index])
         words = [word for word in words if word[0] != "#"]

@@ -54,7 +54,10 @@ def checked(crystal: Crystal) -> Crystal:
             ours = hill_formula({symbol: count / (units or z or 1) for symbol, count in found.items()})
             per = "formula unit" if units or z else "cell"
             notes.append(f"The molecules add up to {ours} per {per}, but the file states {crystal.stated_formula}.")
-            doubtful = units is None
+            # A solvent molecule that is only partly there explains less than one atom of each element.
+            heavy = (found.keys() | formula.keys()) - {"H", "D"}
+            gaps = (abs(found.get(symbol, 0) / (z or 1) - formula.get(symbol, 0)) for symbol in heavy)
+            doubtful = units is None and max(gaps) > 0.9
         if units and z and abs(units / z - 1) > 0.01:
             notes.append(f"The cell holds {units:.4g} formula units, but the file states Z = {z:g}.")
             doubtful = not dense

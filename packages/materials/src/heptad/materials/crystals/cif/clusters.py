@@ -12,7 +12,8 @@ from ..crystal import Molecule, graph_of
 from .blocks import Block
 from .contents import components
 from .elements import BOND_SLACK, RADII, Floats, Integers, are_bonded, radii_sum
-from .perceiving import perceive, plain_graph
+from .naming import plain_graph
+from .perceiving import perceive
 from .sites import Sites, atom_column
 from .skeletons import Skeleton, check_skeleton, real_bonds, typical
 

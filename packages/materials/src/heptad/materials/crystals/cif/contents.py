@@ -50,7 +50,7 @@ class Contents:
         return np.unique(["", *self.sites.groups], return_inverse=True)[1][1:][self.site]
 
     def label(self, atom: int) -> str:
-        return self.sites.labels[self.site[atom]][:20]
+        return self.sites.labels[int(self.site[atom])][:20]
 
 
 def components(count: int, pairs: Integers) -> Integers:

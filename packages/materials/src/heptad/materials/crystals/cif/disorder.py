@@ -56,12 +56,22 @@ def major_part(contents: Contents, notes: list[str]) -> tuple[Flags, Flags]:
         return heavy, partial
 
     hosts = components(len(numbers), pairs[bonded])
-    fragments = _fragments(contents, occupancies, partial, pairs[bonded], clash[bonded], hosts)
     neighbours: dict[int, set[int]] = defaultdict(set)
-    for i, j in pairs[bonded & ~METAL[numbers[pairs]].any(axis=1)].tolist():
+    ends = numbers[pairs]
+    # Bonds to metals, within boron cages and between fluorines say nothing of valence.
+    cage = (ends.min(axis=1) == 5) & (ends.max(axis=1) <= 6)
+    for i, j in pairs[bonded & ~METAL[ends].any(axis=1) & ~cage & ~(ends == 9).all(axis=1)].tolist():
         neighbours[i].add(j)
         neighbours[j].add(i)
-    for index in np.flatnonzero(partial[pairs].all(axis=1) & (bonded | (distances < CONTACT))):
+    # Two places of one substituent look like a three-membered ring, and two of one water like a peroxide.
+    both = partial[pairs].all(axis=1)
+    doubled = clash | (both & bonded & ((ends == ends[:, ::-1]) & np.isin(ends, (8, 9, 17))).all(axis=1))
+    marked = (groups[pairs] > 0).all(axis=1) & (contents.operator[pairs[:, 0]] == contents.operator[pairs[:, 1]])
+    doubled &= clash | ~marked
+    for index in np.flatnonzero(both & bonded & (groups[pairs] == 0).all(axis=1)):
+        doubled[index] |= not partial[list(neighbours[pairs[index, 0]] & neighbours[pairs[index, 1]])].all()
+    fragments = _fragments(contents, occupancies, partial, pairs[bonded], doubled[bonded], hosts)
+    for index in np.flatnonzero(both & (bonded | (distances < CONTACT))):
         i, j = pairs[index].tolist()
         a, b = fragments[i], fragments[j]
         if a is b or (a.occupancy + b.occupancy > 1 + 2 * ROUNDING and not clash[index]):
@@ -71,8 +81,7 @@ def major_part(contents: Contents, notes: list[str]) -> tuple[Flags, Flags]:
         elif groups[i] and groups[j] and (a.group != b.group or (a.group[0] == "-" and a.operator != b.operator)):
             exclusive = True
         else:
-            # Two places of one substituent look like a three-membered ring, and two of one water like a peroxide.
-            exclusive = clash[index] or bool(neighbours[i] & neighbours[j]) or {numbers[i], numbers[j]} <= {8, 9, 17}
+            exclusive = doubled[index] or bool(neighbours[i] & neighbours[j])
         if exclusive:
             a.rivals.add(b)
             b.rivals.add(a)
@@ -88,7 +97,7 @@ def major_part(contents: Contents, notes: list[str]) -> tuple[Flags, Flags]:
         crowded = (
             keep[atom] and keep[list(neighbours[atom])].sum() > MOST_NEIGHBOURS[numbers[atom]] for atom in touched
         )
-        if 5 not in numbers[list(touched)] and any(crowded):
+        if any(crowded):
             keep[fragment.atoms] = False
     if not keep.any():
         raise InputError("all its atoms have low occupancies, so it has no major part")
@@ -125,7 +134,7 @@ def _occupancies(contents: Contents, clashes: Integers, distances: Floats, notes
 def _fragments(
     contents: Contents, occupancies: Floats, partial: Flags, bonds: Integers, clash: Flags, hosts: Integers
 ) -> dict[int, _Fragment]:
-    """Return the fragment of each partial atom."""
+    """Return the fragment of each partial atom. `clash` marks the bonds whose ends cannot both be present."""
     sites, groups = contents.sites, contents.groups
     # Without groups, alternatives are told by their occupancies and by labels such as C1A, C1B and C1'.
     endings = np.array([re.sub(r"^.*\d\)?|^[A-Za-z]+", "", label) for label in sites.labels])[contents.site]
@@ -138,7 +147,7 @@ def _fragments(
     members = defaultdict(list)
     for atom in np.flatnonzero(partial).tolist():
         members[pieces[atom]].append(atom)
-    fragments = {}
+    fragments: dict[int, _Fragment] = {}
     for atoms in members.values():
         listed = sorted(contents.site[atoms].tolist())
         fragment = _Fragment(

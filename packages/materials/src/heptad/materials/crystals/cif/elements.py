@@ -1,7 +1,7 @@
 """What the reader needs to know of each element, by atomic number, and how files spell them."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection
 
 import gemmi
@@ -19,6 +19,7 @@ NOBLE = (2, 10, 18, 36, 54, 86)
 METAL = ~np.isin(np.arange(119), (1, 5, 6, 7, 8, 9, 14, 15, 16, 17, 32, 33, 34, 35, 51, 52, 53, *NOBLE))
 # These are counted as free ions, or most salts of them would be endless networks.
 ION_CHARGES = {3: 1, 11: 1, 19: 1, 37: 1, 55: 1, 20: 2, 38: 2, 56: 2}
+MAIN_GROUP_CHARGES = {4: (2,), 12: (2,), 13: (3,), 31: (3, 1), 49: (3, 1), 50: (4, 2), 81: (1, 3), 82: (2, 4), 83: (3,)}
 # A bond is at most this much longer, in Å, than the sum of the covalent radii.
 BOND_SLACK = 0.4
 # No bond is shorter than this share of that sum.
@@ -64,7 +65,7 @@ def parse_formula(text: str) -> dict[str, float]:
     """Return the counts in a sum formula such as 'C41.5 H35.5 S12'. It is empty if the text is anything else."""
     if not re.fullmatch(r"(?:[A-Za-z]|\d|\.|\s)+", text):
         return {}
-    counts: dict[str, float] = Counter()
+    counts: dict[str, float] = defaultdict(float)
     for word in text.split():
         word = word.capitalize() if re.fullmatch(r"[A-Za-z]{1,2}[\d.]*", word) else word
         parts = re.findall(r"([A-Z][a-z]?)(\d{1,6}\.?\d*|\.\d+)?", word)

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .elements import ION_CHARGES, METAL, MOST_NEIGHBOURS, NOBLE, RADII
+from .elements import ION_CHARGES, MAIN_GROUP_CHARGES, METAL, MOST_NEIGHBOURS, NOBLE, RADII
 from .skeletons import Skeleton, typical
 
 Trust = Literal["all", "some", "none"]
@@ -86,7 +86,7 @@ def weigh(skeleton: Skeleton, trust: Trust) -> tuple[list[list[State]], list[dic
     """Return the states of each atom, and for each bond the cost of each order beyond single."""
     numbers, bonds = skeleton.numbers.tolist(), skeleton.bonds.tolist()
     links: list[dict[int, float]] = [{} for _ in numbers]
-    donors, orders = set(), []
+    donors, orders = set[int](), []
     for (i, j), length, covalent in zip(bonds, skeleton.lengths.tolist(), skeleton.covalent.tolist(), strict=True):
         costs = {0: 0.0}
         if covalent:
@@ -138,6 +138,8 @@ def _clip(value: float, low: float, high: float) -> float:
 def _metal_states(number: int, hydrogens: int) -> list[State]:
     if number in ION_CHARGES:
         return [State(0, ION_CHARGES[number], 0, 0.0)]
+    if number in MAIN_GROUP_CHARGES:
+        return [State(0, charge, hydrogens, rank) for rank, charge in enumerate(MAIN_GROUP_CHARGES[number])]
     if not METAL[number]:
         return [State(0, 0, hydrogens, 0.0), State(0, -1, hydrogens, 3.0)]
     return [State(0, charge, hydrogens, 0.3 * abs(charge - 2.1)) for charge in range(7)]
@@ -147,6 +149,7 @@ def _states(number: int, found: float, around: _Surroundings, trust: Trust) -> l
     degree = len(around.elements)
     listed = min(listed_hydrogens(found), max(0, min(int(MOST_NEIGHBOURS[number]), 4) - degree))
     added = _ADDED_HYDROGEN[trust][number != C] if degree else 0.3 * (trust != "none")
+    added += 2.0 if around.donor and number == C else 0.0
     # The first hydrogen more may be one that is listed with part of an occupancy.
     first = 4 * (0.5 - found + listed) if 0.25 < found - listed < 0.75 else added
     # Files omit all of an atom's hydrogens more often than some.
@@ -156,6 +159,8 @@ def _states(number: int, found: float, around: _Surroundings, trust: Trust) -> l
     for valence, charge, cost in _VALENCES[number]:
         if around.donor and (charge < 0 or (number, valence) == (C, 2)):
             cost = 0.25 * cost
+        elif (number, charge) == (C, -1) and around.elements in ([N], [O]) and around.shortenings[0] > 0.24:
+            cost = 2.0  # cyanide, isocyanides and carbon monoxide
         most = valence - degree if valence <= _HYDRIDES.get(number, 0) else min(listed, valence - degree)
         for hydrogens in range(fewest, most + 1):
             pi, extra = valence - degree - hydrogens, hydrogens - listed

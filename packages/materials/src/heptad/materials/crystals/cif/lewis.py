@@ -29,7 +29,7 @@ class Lewis:
 
     def unfold(self) -> tuple[dict[int, State], dict[int, int]]:
         """Return the state of each atom, and the order beyond single of the bonds that have one."""
-        states, orders = {}, {}
+        states, orders = {}, dict[int, int]()
         trail = self.trail
         while trail:
             trail, (atom, state, bonds, extras) = trail
@@ -121,7 +121,7 @@ def _narrow_order(links: list[dict[int, int]]) -> list[int]:
 
 
 def balance(options: Sequence[Sequence[Lewis]], copies: Sequence[int], hydrogens: int | None) -> list[Lewis]:
-    """Choose a structure for each molecule, so that the cell is neutral and has these hydrogens if it can at small cost."""
+    """Choose a structure for each molecule, so that the cell is neutral and has these hydrogens, if that is cheap."""
     cheapest = [each[0] for each in options]
     charge = sum(count * lewis.charge for count, lewis in zip(copies, cheapest, strict=True))
     found = sum(count * lewis.hydrogens for count, lewis in zip(copies, cheapest, strict=True))

@@ -94,16 +94,18 @@ def cif_files(source: Source) -> list[Path]:
 
 
 def _below(root: Path) -> list[Path]:
-    found, visited = [], set()
-    # A folder that cannot be listed stays in the list, to be skipped with its reason.
-    for folder, below, names in os.walk(
-        root, onerror=lambda error: found.append(Path(error.filename)), followlinks=True
-    ):
+    found, visited = list[Path](), set[str]()
+
+    def keep_unlisted(error: OSError) -> None:
+        """Leave a folder that cannot be listed among the files, to be skipped with its reason."""
+        found.append(Path(error.filename))
+
+    for folder, below, names in os.walk(root, onerror=keep_unlisted, followlinks=True):
         visited.add(os.path.realpath(folder))
         below[:] = [name for name in below if name[0] != "." and os.path.realpath(Path(folder, name)) not in visited]
         files = (Path(folder, name) for name in names if name[0] != ".")
         cifs = (file for file in files if uncompressed_name(file).suffix.lower() in SUFFIXES)
-        found += [file for file in cifs if file.is_file() or not file.exists()]
+        found.extend(file for file in cifs if file.is_file() or not file.exists())
     return sorted(found, key=lambda file: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)), file))
 
 

@@ -68,7 +68,7 @@ def read_sites(block: Block, expected: Collection[str]) -> Sites:
     flags, models = atom_column(block, count, "calc_flag"), atom_column(block, count, "pdbx_pdb_model_num")
     if len(set(models)) > 1:
         block.notes.append(f"Only the first of the {len(set(models))} models was read.")
-    placed = (~np.isnan(coordinates).any(axis=1)).tolist()
+    placed = np.asarray(~np.isnan(coordinates).any(axis=1))
     known = {text: symbol_of_type(text) for text in set(types)}
     rows, symbols, unplaced = [], [], []
     for row in np.flatnonzero(occupancies > 0).tolist():

@@ -50,9 +50,13 @@ class Skeleton:
     @cached_property
     def caged(self) -> Flags:
         """Which atoms are corners of a borane or carborane: B or C with over four neighbours, two of them borons."""
-        borons = np.bincount(self.bonds.ravel(), self.numbers[self.bonds[:, ::-1]].ravel() == 5, len(self.numbers))
         degrees = np.bincount(self.bonds.ravel(), minlength=len(self.numbers))
-        return np.asarray((borons >= 2) & (degrees + self.hydrogens > 4) & (self.numbers <= 6))
+        return np.asarray(_among_borons(self.numbers, self.bonds) & (degrees + self.hydrogens > 4))
+
+
+def _among_borons(numbers: Integers, bonds: Integers) -> Flags:
+    borons = np.bincount(bonds.ravel(), numbers[bonds[:, ::-1]].ravel() == 5, len(numbers))
+    return (borons >= 2) & (numbers <= 6)
 
 
 def typical(values: Floats) -> Floats:
@@ -67,11 +71,11 @@ def real_bonds(numbers: Integers, bonds: Integers, lengths: Floats) -> Flags:
     """
     keep = np.ones(len(bonds), bool)
     stretch = lengths - radii_sum(numbers, bonds)
-    cage = (numbers[bonds].min(axis=1) == 5) & (numbers[bonds].max(axis=1) <= 6)
-    suspects = np.flatnonzero((stretch > 0.2) & ~cage)
+    cage = _among_borons(numbers, bonds)[bonds].all(axis=1)
+    suspects = np.flatnonzero(((stretch > 0.2) & ~cage) | (numbers[bonds] == 9).all(axis=1))
     if not len(suspects):
         return keep
-    counted = ~METAL[numbers[bonds]].any(axis=1)
+    counted = np.asarray(~METAL[numbers[bonds]].any(axis=1))
     spare = MOST_NEIGHBOURS[numbers] - np.bincount(bonds[counted].ravel(), minlength=len(numbers))
     links: dict[int, dict[int, float]] = defaultdict(dict)
     for (i, j), excess in zip(bonds.tolist(), stretch.tolist(), strict=True):
