@@ -208,6 +208,18 @@ def test_a_proton_on_an_inversion_centre_goes_to_one_of_its_two_molecules(read):
     assert species(crystal) == canonical("CC(=O)O", "CC(=O)[O-]", "[K+]")
 
 
+def test_equal_molecules_of_a_large_cell_without_hydrogens_get_equal_charges(read):
+    parts = {"CN": 0.2, "[Cl-]": 0.5}
+    places = list(itertools.product(np.arange(4) / 4, np.arange(5) / 5))
+    atoms = [row for s, x in parts.items() for y, z in places for row in rows(s, (x, y, z), hydrogens=False)]
+    assert species(read(cif(atoms))) == {"C[NH3+]": 20, "[Cl-]": 20}
+
+
+def test_no_stereochemistry_is_read_into_a_phosphate_or_the_double_bond_of_a_sulphilimine(read):
+    assert species(read(cif(rows("CCOP(=O)(O)OC"), "P -1"))) == {"CCOP(=O)(O)OC": 2}
+    assert species(read(cif(rows("CC[S@](C)=NS(C)(=O)=O")))) == canonical("CC[S@](C)=NS(C)(=O)=O")
+
+
 def test_a_missing_counter_ion_is_noted(read):
     crystal = read(cif(rows("C[N+](C)(C)C"), "P -1"))
     assert species(crystal) == {"C[N+](C)(C)C": 2} and noted(crystal, "add up to +2")

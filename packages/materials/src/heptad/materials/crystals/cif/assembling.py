@@ -11,7 +11,7 @@ from .contents import Contents, count_hydrogens
 from .disorder import major_part
 from .elements import METAL, SYMBOLS, Flags, Floats, Integers, are_bonded
 from .sites import some
-from .skeletons import Skeleton, check_skeleton, real_bonds
+from .skeletons import Skeleton, check_skeleton, real_bonds, shares_proton
 from .symmetry import Symmetry
 
 _EXTENTS = {1: "chains", 2: "sheets", 3: "a network"}
@@ -49,8 +49,7 @@ def assemble(contents: Contents, cell: Floats, symmetry: Symmetry, notes: list[s
         done[piece] = True
         images = symmetry.images(contents.fractional[atoms] + moves[atoms])
         operators = [0]
-        # A proton that two copies share goes to one of them, so those are judged apart.
-        if len(images) > 1 and (np.abs(hydrogens[atoms] % 1 - 0.5) > 0.05).all():
+        if len(images) > 1 and not shares_proton(hydrogens[atoms]):
             misses, nearest = tree.query(images % 1.0)
             for operator, landed in enumerate(kept[nearest]):
                 other = owner[landed[0]]
@@ -113,7 +112,10 @@ def _check_finite(skeleton: Skeleton, gaps: Integers) -> None:
     if gaps.any():
         elements = ", ".join(SYMBOLS[number] for number in np.unique(skeleton.numbers))
         extent = _EXTENTS[int(np.linalg.matrix_rank(gaps.astype(float)))]
-        raise InputError(f"is not a molecular crystal: its atoms of {elements} are bonded into {extent} without end")
+        hint = ", unless its disorder only makes it seem so" if skeleton.unsure.any() else ""
+        raise InputError(
+            f"is not a molecular crystal: its atoms of {elements} are bonded into {extent} without end{hint}"
+        )
 
 
 def _check_not_mineral(skeletons: list[Skeleton]) -> None:

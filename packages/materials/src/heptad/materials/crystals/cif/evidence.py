@@ -213,7 +213,9 @@ def _shape(number: int, pi: int, hydrogens: int, around: _Surroundings) -> float
         if degree == 2 and pi == 2:
             return _clip((158 - angle) / 4, 0, 10)
         if degree == 1 and hydrogens:
-            return 1.5 * pi + _clip(PER_ANGSTROM * (shortenings[0] - (0.21 if pi else 0.17)), 0, 6)
+            # An amino group is likelier than its imino tautomer, and an amidinium ion is drawn with =NH₂⁺.
+            custom = pi * (1.5 if hydrogens == 1 else -1.0)
+            return custom + _clip(PER_ANGSTROM * (shortenings[0] - (0.21 if pi else 0.17)), 0, 6)
         if degree == 2 and hydrogens:
             # A proton opens the angle at a nitrogen in a flat ring.
             flat = min(shortenings) > 0.04 and around.ring in (5, 6)
@@ -226,7 +228,7 @@ def _shape(number: int, pi: int, hydrogens: int, around: _Surroundings) -> float
     if number == O and degree == 2:
         return 3.0 * hydrogens
     if number in (S, SE, TE):
-        return 4.0 if (degree, pi) in ((2, 2), (2, 3), (4, 0)) else 0.0
+        return 4.0 + around.ring if (degree, pi) in ((2, 2), (2, 3), (4, 0)) else 0.0
     return 3.0 * hydrogens if number == P else 0.0
 
 

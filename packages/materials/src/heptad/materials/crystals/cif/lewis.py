@@ -11,8 +11,8 @@ from .evidence import State
 # The search forgets what costs this much more than the best, and all but this many partial answers.
 MARGIN = 17.0
 BREADTH = 2000
-# The cost of one charge that nothing balances, and of one hydrogen that the stated formula does not have.
-UNBALANCED, MISCOUNTED = 10.0, 7.0
+# The cost of one charge that nothing balances.
+UNBALANCED = 10.0
 
 _FIELD = 16
 _TOTALS = 2 * _FIELD
@@ -120,34 +120,38 @@ def _narrow_order(links: list[dict[int, int]]) -> list[int]:
     return order
 
 
-def balance(options: Sequence[Sequence[Lewis]], copies: Sequence[int], hydrogens: int | None) -> list[Lewis]:
-    """Choose a structure for each molecule, so that the cell is neutral and has these hydrogens, if that is cheap."""
+def balance(
+    options: Sequence[Sequence[Lewis]], copies: Sequence[int], hydrogens: int | None, miscounted: float
+) -> list[Lewis]:
+    """Choose a structure for each molecule, so that the cell is neutral and has these hydrogens, if that is cheap.
+
+    `miscounted` is the cost of each hydrogen more or less.
+    """
     cheapest = [each[0] for each in options]
     charge = sum(count * lewis.charge for count, lewis in zip(copies, cheapest, strict=True))
     found = sum(count * lewis.hydrogens for count, lewis in zip(copies, cheapest, strict=True))
     # A formula that is far from the geometry, as one that leaves hydrogen out, is no guide.
-    if hydrogens is not None and abs(hydrogens - found) > max(4 * sum(copies), 0.3 * found):
-        hydrogens = None
-    if not charge and hydrogens in (None, found):
+    if hydrogens is None or abs(hydrogens - found) > max(4 * sum(copies), 0.3 * found):
+        hydrogens, miscounted = found, 0.0
+    if not charge and hydrogens == found:
         return cheapest
-    weight = 0.0 if hydrogens is None else MISCOUNTED
 
     def total(item: tuple[tuple[int, int], tuple[float, Any]]) -> float:
         (charge, excess), (cost, _) = item
-        return cost + UNBALANCED * abs(charge) + weight * abs(excess)
+        return cost + UNBALANCED * abs(charge) + miscounted * abs(excess)
 
     # Each key is what the cell would have if the molecules still to come took their cheapest structures.
-    answers: dict[tuple[int, int], tuple[float, Any]] = {(charge, found - (hydrogens or 0)): (0.0, None)}
+    answers: dict[tuple[int, int], tuple[float, Any]] = {(charge, found - hydrogens): (0.0, None)}
     for structures, count in zip(options, copies, strict=True):
         following: dict[tuple[int, int], tuple[float, Any]] = {}
         for lewis in structures:
             charges = count * (lewis.charge - structures[0].charge)
-            protons = count * (lewis.hydrogens - structures[0].hydrogens) if weight else 0
+            protons = count * (lewis.hydrogens - structures[0].hydrogens) if miscounted else 0
             for (charge, excess), (cost, trail) in answers.items():
                 key, price = (charge + charges, excess + protons), cost + count * lewis.cost
                 if key not in following or price < following[key][0]:
                     following[key] = price, (trail, lewis)
-        answers = dict(nsmallest(200, following.items(), key=total))
+        answers = dict(nsmallest(BREADTH // 5, following.items(), key=total))
     trail, chosen = min(answers.items(), key=total)[1][1], []
     while trail:
         trail, lewis = trail

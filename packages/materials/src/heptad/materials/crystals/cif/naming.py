@@ -19,6 +19,8 @@ _ORDERS = (Chem.BondType.SINGLE, Chem.BondType.DOUBLE, Chem.BondType.TRIPLE)
 _TETRAHEDRAL = (Chem.ChiralType.CHI_TETRAHEDRAL_CW, Chem.ChiralType.CHI_TETRAHEDRAL_CCW)
 # Two oxygens that differ only by resonance or by a mobile proton do not make a centre chiral.
 _OXYACID = Chem.MolFromSmarts("[#15,#16,#33,#34](=[OD1])-[OD1]")
+# A double bond to pyramidal sulphur turns freely, and is neither E nor Z.
+_YLIDE = Chem.MolFromSmarts("[#16,#34;D3]=[D{2-}]")
 _TOKEN = re.compile(r"\[[^]]*]|Cl|Br|~?(?:%\(\d+\)|%\d\d|\d)|.")
 _POLYHEDRAL = Chem.MolFromSmarts("[!#6;!#7;!#8;D{3-}]")
 
@@ -93,6 +95,8 @@ def _smiles(flat: Chem.Mol, positions: Floats) -> tuple[str, list[int]]:
             unset.append(index)
     for index in unset:
         mol.GetAtomWithIdx(index).SetChiralTag(Chem.ChiralType.CHI_UNSPECIFIED)
+    for ends in mol.GetSubstructMatches(_YLIDE):
+        mol.GetBondBetweenAtoms(*ends).SetStereo(Chem.BondStereo.STEREOANY)
     if unset:
         Chem.AssignStereochemistry(mol, cleanIt=True, force=True)
     smiles = Chem.MolToSmiles(mol)

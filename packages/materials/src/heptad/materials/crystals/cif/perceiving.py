@@ -12,7 +12,7 @@ from .evidence import RADICAL, State, Trust, listed_hydrogens, weigh
 from .lewis import Lewis, balance, lewis_structures
 from .naming import mol_of, named_copies, plain_graph
 from .sites import some
-from .skeletons import Skeleton
+from .skeletons import Skeleton, shares_proton
 
 # What each formal charge costs more when a resonance form is chosen.
 _CHARGE = 4.0
@@ -31,9 +31,10 @@ def perceive(
         states, orders = weigh(skeleton, trust)
         costs.append((states, orders))
         options.append(lewis_structures(states, skeleton.bonds.tolist(), orders))
-    # A formula that only repeats the atom list cannot show that a hydrogen was overlooked.
-    target = None if complete else stated_hydrogens
-    chosen = balance(options, copies, target) if neutral else [each[0] for each in options]
+    chosen = [each[0] for each in options]
+    if neutral:
+        # A formula that agrees with the atom list may only repeat it, and so says less.
+        chosen = _balanced(skeletons, options, stated_hydrogens, 2.5 if complete else 7.0)
     chosen = [_redrawn(lewis, each, *cost) for lewis, each, cost in zip(chosen, skeletons, costs, strict=True)]
     with rdBase.BlockLogs():
         mols = [mol_of(skeleton, lewis) for skeleton, lewis in zip(skeletons, chosen, strict=True)]
@@ -43,6 +44,25 @@ def perceive(
     if radicals := dict.fromkeys(each[0].smiles for each in molecules if _is_radical(each[0].smiles)):
         notes.append(f"Read as a radical or a carbene, which may also mean that atoms are missing: {some(radicals)}.")
     return molecules
+
+
+def _balanced(
+    skeletons: Sequence[Skeleton], options: list[list[Lewis]], hydrogens: int | None, miscounted: float
+) -> list[Lewis]:
+    """Balance the cell. Molecules with the same choices at the same costs, as in a supercell, choose together."""
+    alike = defaultdict(list)
+    for index, (skeleton, structures) in enumerate(zip(skeletons, options, strict=True)):
+        choices = tuple((each.charge, each.hydrogens, round(each.cost)) for each in structures[:4])
+        alike[index if shares_proton(skeleton.hydrogens) else choices].append(index)
+    tables = [{(each.charge, each.hydrogens): each for each in structures} for structures in options]
+    common = [
+        [lewis for key, lewis in tables[members[0]].items() if all(key in tables[index] for index in members)]
+        for members in alike.values()
+    ]
+    copies = [sum(len(skeletons[index].positions) for index in members) for members in alike.values()]
+    picks = zip(alike.values(), balance(common, copies, hydrogens, miscounted), strict=True)
+    chosen = {index: tables[index][lewis.charge, lewis.hydrogens] for members, lewis in picks for index in members}
+    return [chosen[index] for index in range(len(skeletons))]
 
 
 def _redrawn(lewis: Lewis, skeleton: Skeleton, states: list[list[State]], orders: list[dict[int, float]]) -> Lewis:

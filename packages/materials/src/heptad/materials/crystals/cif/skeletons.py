@@ -59,6 +59,11 @@ def _among_borons(numbers: Integers, bonds: Integers) -> Flags:
     return (borons >= 2) & (numbers <= 6)
 
 
+def shares_proton(hydrogens: Floats) -> bool:
+    """Say whether an atom has half a hydrogen, so that one copy of its molecule may have it and another not."""
+    return bool((np.abs(hydrogens % 1 - 0.5) < 0.05).any())
+
+
 def typical(values: Floats) -> Floats:
     """Return the median over the first axis."""
     return np.asarray(values[0] if len(values) == 1 else np.median(values, axis=0))
