@@ -121,19 +121,18 @@ def dog():
         }
 
     def folds(start=False, **options):
-        """Test on fold k and validate on the next. A test fold is read alone, as a new file would be."""
-        scores, seconds, start = np.zeros(len(y)), 0, pretrained()[0] if start else None
+        """Test on fold k and validate on the next. What is usual comes from the whole file, or from the fold alone."""
+        (scores, alone), seconds, start = np.zeros((2, len(y))), 0, pretrained()[0] if start else None
         for k in range(5):
             data = clips(fold != k, split=fold[fold != k] == (k + 1) % 5)
             model, cost = timed(partial(train, data, updates=UPDATES, start=start, device="cpu", **options))
-            scores[fold == k], seconds = classify(model, clips(fold == k)).probabilities[:, 1], seconds + cost
-        return pooled(scores) | {"minutes": seconds / 60, "weights": sum(p.numel() for p in model.network.parameters())}
+            scores[fold == k] = classify(model, clips()).probabilities[fold == k, 1]
+            alone[fold == k], seconds = classify(model, clips(fold == k)).probabilities[:, 1], seconds + cost
+        cost = {"minutes": seconds / 60, "weights": sum(p.numel() for p in model.network.parameters())}
+        return pooled(scores) | {f"{key}, fold alone": pooled(alone)[key] for key in ("AUC", "F1")} | cost
 
     def line_length():
-        scores = np.zeros(len(y))
-        for k in range(5):
-            scores[fold == k] = evaluate("line-length", clips(fold == k))._outputs["line-length"][1]
-        return pooled(scores)
+        return pooled(evaluate("line-length", clips())._outputs["line-length"][1])
 
     yield "line length", line_length
     yield "from scratch", folds

@@ -127,6 +127,13 @@ def test_channels_are_chosen_by_variance_over_kurtosis_and_keep_their_order():
     assert survey(x, None, "").best(2).tolist() == [1, 3]
 
 
+def test_neither_lost_contact_nor_a_long_seizure_moves_what_is_usual():
+    x = np.random.default_rng(0).standard_normal((100, 1, 100)).astype(np.float32)
+    for gain in (0.1, 4):
+        changed = np.concatenate([gain * x[:45], x[45:]])
+        np.testing.assert_allclose(survey(changed, None, "").levels, survey(x, None, "").levels, atol=0.1)
+
+
 def test_on_white_noise_the_next_token_is_picked_by_chance_and_in_a_rhythm_it_is_not():
     rng, names = np.random.default_rng(0), ["a", "b", "c", "d"]
     noise = 10 * rng.standard_normal((600, 4, 128))

@@ -4,6 +4,7 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,7 +94,7 @@ class Corpus:
     def digest(self) -> str:
         """Return what tells these data from others, for a checkpoint."""
         parts = [self.owners, self.places, self.labels, self.split, *(g.found.levels.round(2) for g in self.groups)]
-        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
+        return hashlib.sha256(b"".join(np.asarray(part).tobytes() for part in parts)).hexdigest()[:16]
 
 
 def clips_at_rate(trials: Trials, design: Design) -> Signals:
@@ -146,7 +147,7 @@ def of_recordings(recordings: Sequence[Marked], preparation: Preparation, design
         found = _surveys(windows.sample(), design, marked.recording.file)
         groups.append(Group(found, windows=windows, seizures=marked.marks.times))
         length = _steps(design, windows) * design.seconds
-        onsets = length * np.arange(int(marked.recording.seconds / length + 1e-6))
+        onsets = length * np.arange(int(marked.recording.seconds / length + 1e-6), dtype=np.float64)
         # A seizure's number, counted over all recordings, or -1
         nearest = events + np.searchsorted(marked.marks.times[:, 1], onsets + 1e-6)
         touched = np.where(overlap(onsets, length, marked.marks.times), nearest, -1)
@@ -189,5 +190,5 @@ def _held_out(
     ) + "."
 
 
-def _last(values: NDArray[np.generic]) -> NDArray[np.generic]:
+def _last(values: NDArray[Any]) -> NDArray[Any]:
     return values[len(values) - max(1, round(SHARE * len(values))) :]

@@ -85,7 +85,7 @@ def evaluate(
 
         given = cutting(detector, given)
     trials = sources.clips(data, applied(detector, given), reading, labelled=True)
-    return _of_clips(detector, trials.part(TEST) if TEST in trials.split else trials, threshold, keep)
+    return _of_clips(detector, trials, threshold, keep)
 
 
 def _binary(truth: NDArray[np.bool_], odds: NDArray[Any], threshold: float) -> Scores:
@@ -100,7 +100,10 @@ def _ratio(part: float, whole: float) -> float | None:
 
 
 def _of_clips(model: "Model | None", trials: Trials, threshold: float, keep: int) -> Evaluation:
-    labels, hours, notes, odds = set(trials.labels.tolist()), len(trials) * trials.seconds / 3600, trials.notes, {}
+    """All of a subject's windows say what is usual, also where the test part alone is scored."""
+    scored = trials.split == TEST if TEST in trials.split else np.ones(len(trials), bool)
+    truth, labels = trials.labels[scored], set(trials.labels.tolist())
+    hours, notes, odds = len(truth) * trials.seconds / 3600, trials.notes, {}
     seizure = model.seizure if model and model.seizure in labels else seizure_class(labels, None)
     if model is not None:
         from .classifying import classify_trials
@@ -111,8 +114,8 @@ def _of_clips(model: "Model | None", trials: Trials, threshold: float, keep: int
                 raise InputError(
                     f"{trials.name}: has the labels {listed(sorted(labels))}, and the model {listed(model.classes)}"
                 )
-            scores = {"windows": score(trials.labels, result.probabilities, model.classes)}
-            return Evaluation(scores, None, hours, None, result.notes, {"labels": (trials.labels, result.predicted)})
+            overall = {"windows": score(truth, result.probabilities[scored], model.classes)}
+            return Evaluation(overall, None, hours, None, result.notes, {"labels": (truth, result.predicted[scored])})
         place, logs = model.classes.index(model.seizure), np.log(result.probabilities.clip(1e-300))
         odds["model"], notes = logs[:, place] - logs[:, 1 - place], result.notes
     if seizure is None:
@@ -120,15 +123,15 @@ def _of_clips(model: "Model | None", trials: Trials, threshold: float, keep: int
             f"{trials.name}: none of the labels {listed(sorted(labels))} names a seizure. "
             "Rename them with --events, such as --events E=sz,D=bckg"
         )
-    odds[LINE_LENGTH], truth = np.zeros(len(trials)), trials.labels == seizure
+    odds[LINE_LENGTH] = np.zeros(len(trials))
     for own, seen in by_subject(trials):
         found = survey(trials.signals[seen], None, trials.name or "the data")
         odds[LINE_LENGTH][own] = line_length_odds(trials.signals[own], found)[:, found.best(keep)].mean(1)
     scores = {
-        name: {"windows": _binary(truth, each, threshold if name == next(iter(odds)) else 0.5)}
+        name: {"windows": _binary(truth == seizure, each[scored], threshold if name == next(iter(odds)) else 0.5)}
         for name, each in odds.items()
     }
-    outputs = {name: (truth, expit(each)) for name, each in odds.items()}
+    outputs = {name: (truth == seizure, expit(each[scored])) for name, each in odds.items()}
     return Evaluation(next(iter(scores.values())), scores[LINE_LENGTH], hours, None, notes, outputs)
 
 

@@ -51,6 +51,8 @@ def import_model(
 
     `rate` in Hz, the number of `heads` and the samples in a `segment` are needed where the source does not state them.
     """
+    weights: Mapping[str, Tensor]
+    config: dict[str, Any]
     if isinstance(source, torch.nn.Module):
         weights, config, where = source.state_dict(), getattr(source, "get_config", dict)(), "the module"
     else:

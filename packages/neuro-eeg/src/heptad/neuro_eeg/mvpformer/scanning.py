@@ -81,8 +81,8 @@ class Scanner:
             pieces.append((onsets, odds))
             if on_progress:
                 on_progress(onsets[-1] / total, f"{onsets[-1] / 3600:.1f} of {total / 3600:.1f} h")
-        onsets, odds = zip(*pieces, strict=True)
-        return np.concatenate(onsets), np.concatenate(odds).astype(np.float64)
+        times, scores = zip(*pieces, strict=True)
+        return np.concatenate(times), np.concatenate(scores).astype(np.float64)
 
     def alone(self, start: float, stop: float) -> Iterator[tuple[Times, NDArray[np.float32]]]:
         """Yield onsets and (windows, channels): the log odds by each channel of the file alone. A flat one gets NaN."""

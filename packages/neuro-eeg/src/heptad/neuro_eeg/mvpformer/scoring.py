@@ -33,7 +33,7 @@ def channels_for(model: Model, found: Survey, keep: int) -> NDArray[np.intp]:
 
 def segments(signals: Signals, size: int) -> Tensor:
     """Turn (B, C, samples) into (B, T, C, S)."""
-    return torch.from_numpy(np.ascontiguousarray(signals)).unflatten(2, (-1, size)).transpose(1, 2)
+    return torch.unflatten(torch.from_numpy(np.ascontiguousarray(signals)), 2, (-1, size)).transpose(1, 2)
 
 
 @dataclass

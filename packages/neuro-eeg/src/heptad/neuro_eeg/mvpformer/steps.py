@@ -142,7 +142,7 @@ class Learner:
             logits = Stream(self.model, part.levels)(part.x)
             if self.corpus.groups[0].clips is None:
                 outputs.append(logits.flatten(0, 1))
-                truths.append(part.labels.unflatten(1, (-1, self.design.step)).amax(2).flatten())
+                truths.append(part.labels.reshape(-1, self.design.step).amax(1))
             else:
                 outputs.append(logits.mean(1))
                 truths.append(part.labels[:, 0])
@@ -151,7 +151,7 @@ class Learner:
         if not len(labels):
             raise InputError("all of the validation part is missing or marked as bad")
         losses = nn.functional.cross_entropy(logits, labels, reduction="none")
-        loss = float(np.mean([losses[labels == kind].mean() for kind in labels.unique()]))
+        loss = float(np.mean([losses[labels == kind].mean() for kind in set(labels.tolist())]))
         scores = score(labels.numpy(), logits.softmax(1).numpy(), np.arange(logits.shape[1]))
         return {"score": -loss, "loss": loss} | {name: value for name, value in scores.items() if value is not None}
 

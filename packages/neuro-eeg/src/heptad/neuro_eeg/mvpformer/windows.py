@@ -24,6 +24,7 @@ SURVEYED, STRETCHES = 600, 100
 MOST_CLIPS = 2000
 # The quantile that counts as usual. A recording that was clipped around a seizure may be more than half seizure.
 USUAL = 0.25
+FAINT = 1 / 3  # of the median line length. Below it, an electrode is taken to have lost contact.
 FLAT = 1e-6  # of the largest channel's deviation
 
 
@@ -103,7 +104,7 @@ class Survey:
 
 
 def survey(windows: Signals, segment: int | None, where: str) -> Survey:
-    """Describe (windows, channels, samples), by segments of this many samples. Flat segments do not count."""
+    """Describe (windows, channels, samples), by segments of this many samples. Faint segments do not count."""
     rows = [_describe(windows[:, channel], segment or windows.shape[-1]) for channel in range(windows.shape[1])]
     table = np.array(rows)
     live = table[:, 0] > table[:, 0].max() + np.log(FLAT)
@@ -118,7 +119,8 @@ def _describe(windows: NDArray[Any], segment: int) -> Sequence[float]:
     cells = cells[np.ptp(cells, axis=1) > 1e-6 * np.abs(cells).max(1)]
     if not len(cells):
         return -np.inf, -np.inf, 0.0
-    sizes = np.quantile([cells.std(1), np.abs(np.diff(cells)).mean(1)], USUAL, axis=1)
+    lengths = np.abs(np.diff(cells)).mean(1)
+    sizes = np.quantile(np.stack([cells.std(1), lengths])[:, lengths >= FAINT * np.median(lengths)], USUAL, axis=1)
     centred = (windows - windows.mean(1, keepdims=True, dtype=np.float64)).ravel()
     variance = centred.var()
     # Pearson's kurtosis is at least 1. The excess would let the divisor reach zero.

@@ -36,7 +36,7 @@ class Forecaster(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """Turn (B, series, lookback) into (B, series, horizon)."""
         mean = x.mean(2, keepdim=True)
-        patches = nn.functional.pad(x - mean, (-x.shape[2] % self.patch, 0)).unflatten(2, (-1, self.patch))
+        patches = nn.functional.pad(x - mean, (-x.shape[2] % self.patch, 0)).view(*x.shape[:2], -1, self.patch)
         # The decoder's last norm would erase each patch's size, which a forecast needs.
         outputs = self.decoder.residual(self.tokens(patches.transpose(1, 2)))
         future: Tensor = self.head(outputs.transpose(1, 2).flatten(2)) + mean

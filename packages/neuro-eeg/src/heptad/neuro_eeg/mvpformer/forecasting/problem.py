@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Array = NDArray[np.float32]
@@ -46,14 +47,12 @@ class Problem:
 
     def inputs(self, starts: NDArray[np.int64]) -> Array:
         """Return (windows, series, lookback)."""
-        return np.lib.stride_tricks.sliding_window_view(self.values, self.lookback, 0)[starts - self.lookback]
+        return sliding_window_view(self.values, self.lookback, 0)[starts - self.lookback]
 
     def targets(self, starts: NDArray[np.int64]) -> tuple[Array, NDArray[np.bool_]]:
         """Return (windows, series, horizon), and which of that is known."""
-        values, known = (
-            np.lib.stride_tricks.sliding_window_view(a, self.horizon, 0) for a in (self.values, self.known)
-        )
-        return values[starts], known[starts]
+        values = sliding_window_view(self.values, self.horizon, 0)[starts]
+        return values, sliding_window_view(self.known, self.horizon, 0)[starts]
 
     def batches(self, starts: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
         size = max(1, AT_ONCE // (self.values.shape[1] * (self.lookback + self.horizon)))
@@ -65,7 +64,7 @@ class Problem:
         for part in self.batches(starts):
             targets, known = self.targets(part)
             errors = (predict(self.inputs(part)) - targets)[known].astype(np.float64)
-            sums += errors @ errors, np.abs(errors).sum(), len(errors)
+            sums += np.array([errors @ errors, np.abs(errors).sum(), len(errors)])
         return float(sums[0] / sums[2]), float(sums[1] / sums[2])
 
 

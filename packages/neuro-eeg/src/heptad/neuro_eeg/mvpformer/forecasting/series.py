@@ -71,7 +71,7 @@ class _Number:
         return str(self.text)
 
 
-def read_series(source: PathLike | Any, *, time: str | None = None, day_first: bool | None = None) -> Series:
+def read_series(source: Any, *, time: str | None = None, day_first: bool | None = None) -> Series:
     """Read a CSV file, or a DataFrame. Without a column of time, the rows are taken as regular and in order."""
     if hasattr(source, "to_csv"):
         counting = source.index.dtype.kind in "iu" and source.index.name is None

@@ -115,8 +115,10 @@ class ParallelAttention(nn.Module):
             v = v * structured_mask(v, self.dropout)
 
         # Row 0 is the zero key of the distant segments, and what a lag before the first segment finds.
-        padded = (nn.functional.pad(part, (0, 0, 0, 0, 1, 0)).contiguous() for part in (k, v))
-        keys = _Keys(*padded, *self._relative_keys(tables, k.shape[2], channels), self.biases, self._scale("content"))
+        rows, values = (nn.functional.pad(part, (0, 0, 0, 0, 1, 0)).contiguous() for part in (k, v))
+        keys = _Keys(
+            rows, values, *self._relative_keys(tables, k.shape[2], channels), self.biases, self._scale("content")
+        )
 
         lags, weights = keys.by_lag.shape[-1], q.numel() // count // self.size * channels
         again = torch.is_grad_enabled() and weights * count * lags > MOST_KEPT

@@ -21,7 +21,7 @@ def contrast(predicted: Tensor, tokens: Tensor) -> Tensor:
     same = (targets.detach() @ pool.detach().T).gather(1, drawn) > 1 - 1e-6
     others = (guesses.flatten(0, 2) @ pool.T).gather(1, drawn).masked_fill(same, -torch.inf)
     own = (guesses.flatten(0, 2) * targets).sum(1, keepdim=True)
-    return (torch.cat([own, others], 1) / TEMPERATURE).unflatten(0, guesses.shape[:3])
+    return (torch.cat([own, others], 1) / TEMPERATURE).view(*guesses.shape[:3], -1)
 
 
 def within(predicted: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:

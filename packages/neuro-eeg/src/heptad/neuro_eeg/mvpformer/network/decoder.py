@@ -57,10 +57,10 @@ class Decoder(nn.Module):
         """Return the outputs before the last norm."""
         if self.plain:
             x = x + self.tables.time[: x.shape[1], None] + self.tables.channel[: x.shape[2]]
-        x = self.drop(x)
+        stream: Tensor = self.drop(x)
         for number, block in enumerate(self.blocks):
-            x = block(x, self.tables, caches[number] if caches else None)
-        return x
+            stream = block(stream, self.tables, caches[number] if caches else None)
+        return stream
 
 
 class Network(nn.Module):
