@@ -152,11 +152,11 @@ def _view(molecules: Sequence[Molecule], cell: "Floats | None") -> "Floats":
     towards = towards + tilt * (1.4 * right + up)
     up = np.cross(towards, right)
     frame = np.array([np.cross(up, towards), up, towards])
-    return frame / np.linalg.norm(frame, axis=1, keepdims=True)
+    return np.asarray(frame / np.linalg.norm(frame, axis=1, keepdims=True), np.float64)
 
 
 def _draw(axes: Axes, layers: list[_Layer], view: "Floats", cell: "Floats | None", lift: float = 0.0) -> None:
-    """Paint from the back. Shapes are in Å, so they suit a panel of any size. Each layer is `lift` Å before the last."""
+    """Paint from the back. Shapes are in Å, to suit a panel of any size. Each layer is `lift` Å before the last."""
     shapes: list[tuple[float, Floats, Floats]] = []
     for height, layer in enumerate(layers):
         for molecule in layer.molecules:
@@ -168,9 +168,9 @@ def _draw(axes: Axes, layers: list[_Layer], view: "Floats", cell: "Floats | None
             bars = _bars(line[:-1], line[1:], 0.045)
             shapes += [(depth, bar, np.array(to_rgb(EDGE))) for depth, bar in zip(line[1:, 2], bars, strict=True)]
         for name, vector in zip("abc", cell, strict=True):
-            place = view[:2] @ (vector - 0.6 * (cell / np.linalg.norm(cell, axis=1)[:, None]).sum(axis=0))
+            x, y = view[:2] @ (vector - 0.6 * (cell / np.linalg.norm(cell, axis=1)[:, None]).sum(axis=0))
             box = {"boxstyle": "circle,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.85}
-            axes.text(*place, name, style="italic", color=EDGE, ha="center", va="center", bbox=box)
+            axes.text(x, y, name, style="italic", color=EDGE, ha="center", va="center", bbox=box)
     shapes.sort(key=lambda shape: shape[0])
     depths, colours = np.array([shape[0] for shape in shapes]), np.array([shape[2] for shape in shapes])
     fog = 0.72 * ((depths[-1] - depths) / max(depths[-1] - depths[0], 10.0))[:, None]

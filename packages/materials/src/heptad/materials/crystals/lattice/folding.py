@@ -62,6 +62,16 @@ class Folding:
         """How many molecules the crystal predicts, beyond those that it needs to be defined."""
         return len(self.explained) - len(self.sites)
 
+    @property
+    def evidence(self) -> float:
+        """The repeats, where a molecule of under four atoms counts for less: it can fall into place by chance."""
+        return sum((len(site.members) - 1) * min(len(site.places), 4) / 4 for site in self.sites)
+
+    @property
+    def lost(self) -> list[int]:
+        """One molecule of each species that has no site."""
+        return [members[0] for members in self.packed.species.values() if self.explained.isdisjoint(members)]
+
     def positions(self) -> list[Floats]:
         """Return the cell's molecules in Å from its origin."""
         return [_image(self.group, self.sites[site], operation) for site, operation in self.contents]
@@ -93,7 +103,7 @@ def fold(packed: Packed, group: SpaceGroup, tolerance: float, known: Sequence[Si
 
 
 def _image(group: SpaceGroup, site: Site, operation: int) -> Floats:
-    return (site.places @ group.matrices[operation] + group.offsets[operation]) @ group.cell
+    return np.asarray((site.places @ group.matrices[operation] + group.offsets[operation]) @ group.cell, np.float64)
 
 
 def _assigned(packed: Packed, group: SpaceGroup, known: list[Site], limit: float, *, complete: bool) -> list[Site]:

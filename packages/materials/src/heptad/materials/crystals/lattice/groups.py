@@ -78,7 +78,7 @@ def _coordinates(vectors: Floats, basis: Floats) -> Floats:
 
 
 def _lattice(vectors: Floats) -> Floats | None:
-    """Return a short basis of the lattice that noisy vectors generate, by Euclid's algorithm, or None if it is dense."""
+    """Return a short basis of the lattice that noisy vectors generate, by Euclid's method, or None if it is dense."""
     vectors, basis = vectors[np.argsort(np.linalg.norm(vectors, axis=1))], np.empty((0, 3))
     for _ in range(12):
         near = np.linalg.norm(_remainders(vectors, basis), axis=1) < NEAR

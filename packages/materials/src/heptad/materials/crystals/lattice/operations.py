@@ -17,17 +17,22 @@ ROUNDS = np.array([3.0, 2.0, 1.5, 1.5])
 # The turns that a lattice allows, and how far from one of them a motion may be, in radians.
 TURNS = np.radians([0.0, 60.0, 90.0, 120.0, 180.0])
 SLACK = np.radians(12.0)
-MOST = 400
+# The most operations that are examined, and about the most pairs of a start and a molecule for each species.
+MOST, MOST_WORK = 400, 40_000
 
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """The motion x → R·x + t. It lays `support` molecules on others, and `conflicts` across others."""
+    """The motion x → R·x + t. It lays `support` molecules on others, and `conflicts` across others.
+
+    `partners` gives for each molecule the one that is laid on it, or -1.
+    """
 
     rotation: Floats
     shift: Floats
     support: float
     conflicts: int
+    partners: Integers
 
 
 class Room:
@@ -47,7 +52,7 @@ class Room:
         self.filled[self._voxels(near)[:, None] + steps @ self.strides] = True
 
     def _voxels(self, points: Floats) -> Integers:
-        return (np.rint(points / VOXEL).clip(-self.half, self.half).astype(np.int64) + self.half) @ self.strides
+        return np.asarray((np.rint(points / VOXEL).clip(-self.half, self.half) + self.half) @ self.strides, np.int64)
 
     def hits(self, rotation: Floats, shift: Floats) -> NDArray[np.bool_]:
         """Return which molecules a motion takes into the cluster's own room."""
@@ -69,6 +74,7 @@ def find_operations(packed: Packed, room: Room, tolerance: float) -> list[Operat
     turns = TURNS[np.abs(angles[:, None] - TURNS).argmin(axis=1)]
     exact = hands * Rotation.from_rotvec(axes * (turns / np.maximum(angles, 1e-12))[:, None]).as_matrix()
     supports = ((partners >= 0) @ weights) * (np.abs(angles - turns) < SLACK)
+    supports[(hands.ravel() > 0) & (turns == 0) & (np.linalg.norm(shifts, axis=1) < CLASH)] = 0  # the identity
     found, seen = [], set()
     for index in np.argsort(-supports, kind="stable")[: np.count_nonzero(supports)]:
         pairs = partners[index]
@@ -82,7 +88,7 @@ def find_operations(packed: Packed, room: Room, tolerance: float) -> list[Operat
         hits = room.hits(exact[index], shift)
         hits[moved] = False
         if (conflicts := int(hits.sum())) <= 0.7 * supports[index]:
-            found.append(Operation(exact[index], shift, float(supports[index]), conflicts))
+            found.append(Operation(exact[index], shift, float(supports[index]), conflicts, pairs))
         if len(seen) == MOST:
             break
     return sorted(found, key=lambda one: 1.5 * one.conflicts - one.support)
@@ -93,14 +99,19 @@ def _starts(packed: Packed, limit: float) -> tuple[Floats, Floats]:
     centres, main = packed.layout.centres, packed.main_species()
     rotations, shifts = [], []
     for key, members in packed.species.items():
-        for anchor in packed.inner_first(members)[: 8 if key in main else 4]:
+        work = 0
+        for place, anchor in enumerate(packed.inner_first(members)[: 8 if key in main else 4]):
+            if place >= 2 and work > MOST_WORK:
+                break
             # Translation and inversion need no fit, so they are found however poorly a molecule shows its orientation.
             turns = np.tile([np.eye(3), -np.eye(3)], (len(members), 1, 1))
             sources = np.repeat(members, 2)
             if not packed.slender(anchor) and (key in main or len(packed.skeletons[anchor].seeds) <= 4):
                 fitted, errors = packed.overlays(anchor, packed, members)
-                turns = np.concatenate([turns, fitted[errors < limit]])
-                sources = np.concatenate([sources, np.array(members)[np.nonzero(errors < limit)[0]]])
+                new = (errors < limit) & (np.abs(np.trace(fitted, axis1=2, axis2=3)) < 1 + 2 * np.cos(SLACK))
+                turns = np.concatenate([turns, fitted[new]])
+                sources = np.concatenate([sources, np.array(members)[np.nonzero(new)[0]]])
+            work += len(turns) * len(centres)
             rotations.append(turns)
             shifts.append(centres[anchor] - np.einsum("pij,pj->pi", turns, centres[sources]))
     return np.concatenate(rotations), np.concatenate(shifts)

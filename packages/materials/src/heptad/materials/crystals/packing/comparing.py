@@ -148,7 +148,7 @@ def centres_of(packed: Packed, key: Key, most: int) -> list[int]:
     kept: list[int] = []
     while len(left) and len(kept) < most:
         kept.append(int(left[0]))
-        differs = np.abs(marks - marks[0]).max(axis=1) > 2e-3
+        differs = np.abs(marks - marks[0]).max(axis=1) > 7e-4
         left, marks = left[differs], marks[differs]
     return kept
 

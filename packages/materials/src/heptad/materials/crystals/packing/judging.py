@@ -87,7 +87,7 @@ def rates(verdicts: Iterable[Sequence[Verdict]]) -> dict[str, float]:
     samples = sum(map(len, crystals))
     if not samples:
         raise InputError("there are no samples to take rates over")
-    shares = {}
+    shares: dict[str, float] = {}
     for name, flag in FLAGS.items():
         hits = [sum(getattr(verdict, flag) for verdict in crystal) for crystal in crystals]
         shares |= {f"{name}_S": sum(hits) / samples, f"{name}_C": sum(map(bool, hits)) / len(crystals)}

@@ -174,8 +174,9 @@ def grow(
                     sums[5, x] = 0.0
                     for y in range(3):
                         sums[5, x] += rotation[y, x] * (a_centres[i, y] - shift[y])
+                p, q, r = sums[5, 0], sums[5, 1], sums[5, 2]
                 for j in range(len(b_rows)):
-                    u, v, w = sums[5, 0] - b_centres[j, 0], sums[5, 1] - b_centres[j, 1], sums[5, 2] - b_centres[j, 2]
+                    u, v, w = p - b_centres[j, 0], q - b_centres[j, 1], r - b_centres[j, 2]
                     # The centroids' distance adds to the centred molecules' in squares, so it rules most pairs out.
                     error = u * u + v * v + w * w
                     if error < least and b_rows[j, 2] == a_rows[i, 2] and not taken[j]:
@@ -219,8 +220,10 @@ def mark(
     reach: float,
     marks: Floats,
 ) -> None:
-    """Add to `marks` (members, atoms) each atom's mean distance to the centroids within `reach` of its molecule's.
+    """Fill `marks` (members, atoms), which start at zero, with numbers that only a change of surroundings changes.
 
+    Each is a mean of sin(2d)/2 over the molecules within `reach`, for the distances d from the atom to their centroids,
+    and from its own centroid to their atoms. A wave, unlike d itself, does not average the directions out.
     `places` are fractional centroids, and a ball of that reach covers `spans` cells to either side.
     """
     for row in range(len(members)):
@@ -237,10 +240,14 @@ def mark(
                         # The weight falls to zero at the reach, so that rounding there changes nothing.
                         weight = reach - np.sqrt(x * x + y * y + z * z)
                         if weight > 0:
-                            total += weight
+                            total, theirs = total + weight, 0.0
+                            for at in range(starts[other], starts[other + 1]):
+                                u, v, w = points[at, 0] + x, points[at, 1] + y, points[at, 2] + z
+                                theirs += np.sin(2 * np.sqrt(u * u + v * v + w * w))
+                            theirs /= starts[other + 1] - starts[other]
                             for atom in range(marks.shape[1]):
                                 at = starts[own] + atom
                                 u, v, w = points[at, 0] - x, points[at, 1] - y, points[at, 2] - z
-                                marks[row, atom] += weight * np.sqrt(u * u + v * v + w * w)
+                                marks[row, atom] += weight * (theirs + np.sin(2 * np.sqrt(u * u + v * v + w * w)))
         for atom in range(marks.shape[1]):
-            marks[row, atom] /= total
+            marks[row, atom] /= 2 * total

@@ -85,7 +85,7 @@ class _Search:
 
     def descend(self, colours: Colours) -> tuple[list[tuple[Colours, list[int]]], Integers]:
         """Return the colours and the set of like atoms at each step, innermost first, and the final order."""
-        path = []
+        path: list[tuple[Colours, list[int]]] = []
         while True:
             cells: dict[int, list[int]] = {}
             for atom, colour in enumerate(colours.tolist()):
