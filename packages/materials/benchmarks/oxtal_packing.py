@@ -24,7 +24,7 @@ from heptad.materials.crystals.packing.skeletons import skeleton_of
 from heptad.materials.crystals.shells import cluster, reduced
 from heptad.shared import ComputationError
 
-SOURCES = ("blind_tests", "cod_train", "cod_validation", "cod_test")
+SOURCES = ("blind_tests", "x23", "cod_train", "cod_validation", "cod_test")
 # Each vector of the reduced primitive cell must come back to within this share of its length.
 CELL_ERROR = 0.02
 

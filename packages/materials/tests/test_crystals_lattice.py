@@ -105,7 +105,7 @@ def test_symmetry_gives_the_translation_that_the_cluster_is_too_short_for():
     assert_recovered(fit_lattice(sample), crystal_of("long"), 1e-5)
 
 
-@pytest.mark.parametrize(("name", "count", "strays"), [("screw", 30, 3), ("special", 30, 0), ("screw", 150, 5)])
+@pytest.mark.parametrize(("name", "count", "strays"), [("screw", 30, 3), ("special", 20, 0), ("screw", 110, 4)])
 def test_noise_is_averaged_and_strays_are_named(name, count, strays):
     sample = sample_of(crystal_of(name), count, 0.2, strays)
     fit = fit_lattice(sample)
