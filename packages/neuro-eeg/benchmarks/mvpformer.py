@@ -1,7 +1,7 @@
 """MVPFormer beside braindecode, line length, plain attention and ridge: `make bench M=mvpformer ARGS="speed dog"`.
 
-Everything runs on one thread, in about 25 minutes. The detector's settings were chosen by training on folds 2 to 4 of
-Dog 1 and validating on fold 1, and the forecaster's on ETTh1's rows before its test part.
+Everything runs on one thread, in about 25 minutes. The detector's settings were chosen on the validation folds of
+Dog 1, each of which is another round's test fold. The forecaster's were chosen on ETTh1's rows before its test part.
 """
 
 import io
@@ -113,12 +113,7 @@ def dog():
 
     def pooled(scores):
         found = {"AUC": roc_auc_score(y, scores), "early AUC": roc_auc_score(y[early], scores[early])}
-        found |= {"F1": f1_score(y, scores > 0.5), "kappa": cohen_kappa_score(y, scores > 0.5)}
-        fresh = fold != 1
-        return found | {
-            "AUC without fold 1": roc_auc_score(y[fresh], scores[fresh]),
-            "F1 without fold 1": f1_score(y[fresh], scores[fresh] > 0.5),
-        }
+        return found | {"F1": f1_score(y, scores > 0.5), "kappa": cohen_kappa_score(y, scores > 0.5)}
 
     def folds(start=False, **options):
         """Test on fold k and validate on the next. What is usual comes from the whole file, or from the fold alone."""

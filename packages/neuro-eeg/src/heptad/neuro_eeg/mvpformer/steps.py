@@ -22,7 +22,7 @@ from .windows import narrowed
 
 WARM_UP = 0.1
 # The spread of an example's log gain, the share of updates with fewer channels, and of examples with a lower rate
-GAIN, THINNED, NARROWED = 0.15, 0.4, 0.3
+GAIN, THINNED, NARROWED = 0.4, 0.4, 0.3
 VALIDATED = 1 << 18  # tokens at most
 
 

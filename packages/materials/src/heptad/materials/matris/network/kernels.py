@@ -10,7 +10,7 @@ import numpy as np
 
 from heptad.shared.jit import exact
 
-from .lanes import LANES, add_to, exp, filled, load, maximum, sigmoid, store, total
+from ...lanes import LANES, add_to, exp, filled, load, maximum, sigmoid, store, total
 
 Array = Any
 

@@ -34,7 +34,8 @@ class Tokens(nn.Module):
         self.register_buffer("wavelets", wavelet_matrix(design.segment).float(), persistent=False)
         self.norm = nn.RMSNorm(self.wavelets.shape[1], eps=EPSILON)
         self.shape = nn.Linear(self.wavelets.shape[1], design.width, bias=False)
-        self.amplitude = None if design.amplitude == "none" else nn.Linear(2, design.width)
+        self.sizes = [len(band) for band in pywt.wavedec(np.zeros(design.segment), "db4", "periodic")]
+        self.amplitude = None if design.amplitude == "none" else nn.Linear(2 + len(self.sizes), design.width)
 
     def forward(self, x: Tensor, levels: Tensor | None = None) -> Tensor:
         """`x` is (B, T, C, S) in µV, and `levels` is (B, C, 2): the log amplitudes that count as usual."""
@@ -44,6 +45,14 @@ class Tokens(nn.Module):
             plain: Tensor = self.shape(self.norm(x @ self.wavelets))
             return plain
         # In units of the usual deviation, no gain can bring a signal near the norm's epsilon.
-        shape = self.shape(self.norm(x / levels[:, None, :, :1].exp() @ self.wavelets))
-        tokens: Tensor = shape + self.amplitude((log_amplitudes(x) - levels[:, None]).clamp(-MOST_LOG, MOST_LOG))
-        return tokens
+        coefficients = x / levels[:, None, :, :1].exp() @ self.wavelets
+        logs = (log_amplitudes(x) - levels[:, None]).clamp(-MOST_LOG, MOST_LOG)
+        tokens: Tensor = self.shape(self.norm(coefficients))
+        return tokens.add_(self.amplitude(torch.cat([logs, self._band_amplitudes(coefficients)], -1)))
+
+    def _band_amplitudes(self, coefficients: Tensor) -> Tensor:
+        """Return each wavelet level's log amplitude within the segment's. No linear map of coefficients gives it."""
+        powers = torch.stack([band.square().mean(-1) for band in coefficients.split_with_sizes(self.sizes, -1)], -1)
+        shares = ((powers + 1e-12) / (powers.sum(-1, keepdim=True) + 1e-10)).log() / 2
+        # The ramp takes off the usual fall with frequency.
+        return shares.clamp(min=-MOST_LOG) + torch.linspace(0, 3, len(self.sizes), device=shares.device)

@@ -138,6 +138,13 @@ def _maximum(_: Any, a: Any, b: Any) -> Any:
     return _lanes(_lanes, _lanes), lambda context, builder, signature, values: _larger(builder, *values)
 
 
+def _where_positive(_: Any, test: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", values[0], _all(0)), values[1], _all(0))
+
+    return _lanes(_lanes, _lanes), emit
+
+
 def _exponential(_: Any, value: Any) -> Any:
     return _lanes(_lanes), lambda context, builder, signature, values: _exp(builder, values[0])
 
@@ -151,4 +158,4 @@ def _sigmoid(_: Any, value: Any) -> Any:
 
 load, store, add_to = intrinsic(_load), intrinsic(_store), intrinsic(_add_to)
 filled, total, maximum = intrinsic(_filled), intrinsic(_total), intrinsic(_maximum)
-exp, sigmoid = intrinsic(_exponential), intrinsic(_sigmoid)
+exp, sigmoid, where_positive = intrinsic(_exponential), intrinsic(_sigmoid), intrinsic(_where_positive)

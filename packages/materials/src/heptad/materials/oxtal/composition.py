@@ -1,0 +1,126 @@
+"""The molecules of a cluster to predict, from SMILES strings and their ratio."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from rdkit import Chem, rdBase
+
+from heptad.shared import InputError
+
+from ..crystals.crystal import graph_of
+
+MOST_SMILES, MOST_ATOMS = 2000, 4096  # characters; heavy atoms in a cluster
+RARE = 10  # training crystals with an element, below which it gets a note
+
+
+@dataclass(frozen=True)
+class Composition:
+    """Canonical SMILES strings of single molecules, and how many of each make one formula unit."""
+
+    counts: Mapping[str, int]
+    notes: tuple[str, ...] = ()
+
+    def cluster(self, copies: int) -> list[str]:
+        """Return whole formula units with at least this many of the main molecule, counting its hands together."""
+        sizes = {smiles: len(graph_of(smiles).numbers) for smiles in self.counts}
+        units = -(-copies // sum(n for smiles, n in self.counts.items() if sizes[smiles] == max(sizes.values())))
+        if (atoms := units * sum(n * sizes[smiles] for smiles, n in self.counts.items())) > MOST_ATOMS:
+            raise InputError(
+                f"the cluster would have {atoms:,} heavy atoms, and the limit is {MOST_ATOMS:,}; lower --copies"
+            )
+        return [smiles for smiles, n in self.counts.items() for _ in range(n * units)]
+
+    def check(self, elements: Mapping[str, int]) -> list[str]:
+        """Refuse an element that a model has never seen, and return a note on those that it has seen little."""
+        rare: dict[str, int] = {}
+        for smiles in self.counts:
+            for symbol in sorted({atom.GetSymbol() for atom in graph_of(smiles).mol.GetAtoms()}):
+                if symbol not in elements:
+                    raise InputError(
+                        f"{smiles[:200]}: {symbol} is outside the model's chemistry, which is {', '.join(elements)}"
+                    )
+                rare |= {symbol: elements[symbol]} if elements[symbol] < min(RARE, max(elements.values()) / 10) else {}
+        return [f"The model has seen {symbol} in only {count} crystals." for symbol, count in rare.items()]
+
+
+def compose(
+    smiles: str | Sequence[str], ratio: str | Sequence[float] | None = None, *, racemic: bool = False
+) -> Composition:
+    """Read SMILES strings. One with dots is a salt or a complex, all of whose parts share its place in the ratio."""
+    given = [smiles] if isinstance(smiles, str) else list(smiles)
+    counts, notes = dict[str, int](), list[str]()
+    for text, share in zip(given, _shares(ratio, len(given)), strict=True):
+        for part in _parts(text):
+            if open_ones := [
+                e for e in Chem.FindPotentialStereo(part) if e.specified == Chem.StereoSpecified.Unspecified
+            ]:
+                notes.append(
+                    f"{text[:200]} leaves {len(open_ones)} stereocentres or double bonds open, for samples to choose."
+                )
+            for hand in (part, _mirrored(part))[: 1 + racemic]:
+                name = Chem.MolToSmiles(hand)
+                counts[name] = counts.get(name, 0) + share
+    if charge := sum(n * Chem.GetFormalCharge(graph_of(name).mol) for name, n in counts.items()):
+        raise InputError(
+            f"the molecules' charges add up to {charge:+d} and not to 0; give the counter-ion, or another --ratio"
+        )
+    return of_counts(counts, tuple(dict.fromkeys(notes)))
+
+
+def of_counts(counts: Mapping[str, int], notes: tuple[str, ...] = ()) -> Composition:
+    common = math.gcd(*counts.values())
+    return Composition({name: n // common for name, n in counts.items()}, notes)
+
+
+def _shares(ratio: str | Sequence[float] | None, count: int) -> list[int]:
+    """Return the ratio in whole numbers, so that 1:0.5 is 2:1."""
+    if not count:
+        raise InputError("give at least one SMILES string")
+    try:
+        values = np.array(
+            re.split(r"\s*[:,]\s*|\s+", ratio.strip()) if isinstance(ratio, str) else ratio or [1] * count, float
+        )
+    except ValueError:
+        values = np.zeros(0)
+    if values.shape != (count,) or not ((values > 0) & (values <= 1000)).all():
+        raise InputError(
+            f"--ratio needs a positive number for each of the {count} SMILES strings, as in 2:1, not {ratio!r}"
+        )
+    for factor in range(1, 13):
+        if np.allclose(values * factor, (values * factor).round(), rtol=0.015, atol=0):
+            return [round(value * factor) for value in values.tolist()]
+    raise InputError(f"--ratio {ratio} is no ratio of small whole numbers")
+
+
+def _parts(text: str) -> list[Any]:
+    if len(text) > MOST_SMILES:
+        raise InputError(f"a SMILES string may have {MOST_SMILES:,} characters, and one has {len(text):,}")
+    with rdBase.BlockLogs():
+        # RDKit would take what follows a space for the molecule's name.
+        mol = Chem.MolFromSmiles(text.strip(), sanitize=False) if re.fullmatch(r"[!-~]+", text.strip()) else None
+        problems = Chem.DetectChemistryProblems(mol) if mol is not None else ()
+        if mol is None or problems:
+            why = (
+                problems[0].Message()
+                if problems
+                else "check its brackets, ring numbers and elements, and that it has no space"
+            )
+            raise InputError(f"{text[:200]!r} is not a valid SMILES string: {why}")
+        mol = Chem.RemoveAllHs(Chem.MolFromSmiles(text.strip()))
+    for atom in mol.GetAtoms():
+        atom.SetIsotope(0)
+        atom.SetAtomMapNum(0)
+    if not mol.GetNumAtoms():
+        raise InputError(f"{text[:200]!r} has no heavy atom")
+    return list(Chem.GetMolFrags(mol, asMols=True))
+
+
+def _mirrored(mol: Any) -> Any:
+    image = Chem.Mol(mol)
+    for atom in image.GetAtoms():
+        atom.InvertChirality()
+    return image

@@ -1,0 +1,1 @@
+"""The mathematics of OXtal. A call holds one cluster's atoms, and several draws of its coordinates in Å."""
