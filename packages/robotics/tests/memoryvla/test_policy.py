@@ -12,6 +12,8 @@ from heptad.robotics import memoryvla
 from heptad.robotics.demonstrations import Episode
 from heptad.robotics.memoryvla import evaluate, evaluate_offline, load_policy, rollouts
 from heptad.robotics.memoryvla.corpus import gather
+from heptad.robotics.memoryvla.network import memory as banks
+from heptad.robotics.memoryvla.network.consolidation import plan
 from heptad.robotics.memoryvla.open_loop import predict_chunks
 from heptad.shared.errors import InputError
 
@@ -59,6 +61,17 @@ def test_training_and_acting_share_one_clock(tiny, memory, stride):
         frames = np.array([[2, 6], [4, 14]])
         together, alone = corpus.fused(model, [0, 1], frames), corpus.fused(model, [1], frames[1:, 1:])
     torch.testing.assert_close([part[3:] for part in together], list(alone))
+
+
+@pytest.mark.parametrize("memory", ["merge", "fifo"])
+def test_a_long_episode_is_scored_in_blocks_and_as_it_would_be_whole(tiny, flashes, memory, monkeypatch):
+    policy, rng = tiny(memory=memory), np.random.default_rng(0)
+    long, sizes = Episode(rng.random((300, 16, 16, 3)), flashes[0].actions.repeat(75, 0)), []
+    monkeypatch.setattr(banks, "plan", lambda tokens, *rest: sizes.append(tokens.shape[1]) or plan(tokens, *rest))
+    found = evaluate_offline(policy, [long]).predicted
+    assert max(sizes) <= banks.BLOCK + 3
+    monkeypatch.setattr(banks, "MOST_CHOSEN", 300)
+    np.testing.assert_allclose(found, evaluate_offline(policy, [long]).predicted, atol=1e-4)
 
 
 def test_a_reset_makes_a_new_policy_and_a_saved_one_acts_alike(learnt, flashes, tmp_path):
@@ -154,7 +167,7 @@ def test_held_out_episodes_set_no_scale_and_no_word(tiny, flashes):
         policy.act(odd.images["image"][0], "GO, jump!")
 
 
-def test_what_cannot_be_acted_on_gets_a_message(learnt, tiny, flashes):
+def test_what_cannot_be_acted_on_gets_a_message(learnt, tiny, flashes, tmp_path):
     image = flashes[0].images["image"][0]
     picky = tiny([replace(flashes[0], instruction="Stay"), *flashes[:5]], use_state=True)
     learnt.reset()
@@ -173,6 +186,11 @@ def test_what_cannot_be_acted_on_gets_a_message(learnt, tiny, flashes):
         (lambda: tiny(episodes=[3, 40]), "episode 40"),
         (lambda: tiny(memory="lstm"), "choose merge"),
         (lambda: tiny([replace(e, actions=0 * e.actions) for e in flashes]), "never change"),
+        (lambda: tiny(memory="gru", banks="perceptual"), "nothing is remembered"),
+        (lambda: tiny(tune_vision=True), "with --vision"),
+        (lambda: tiny(seed=2**70), "seed must be under"),
+        (lambda: tiny("gone", updates=0), "updates must be"),
+        (lambda: tiny("gone", preset="paper", heads=4, out=tmp_path), "does not fit a model folder"),
         (lambda: tiny(resume=True), "no checkpoint"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -1,14 +1,16 @@
 import subprocess
 import sys
+import warnings
 
 import av
+import gymnasium
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from heptad.robotics.demonstrations import Episode, write_lerobot
-from heptad.robotics.memoryvla.cli.options import positions
+from heptad.robotics.memoryvla.cli.options import positions, warnings_as_notes
 from heptad.shared.errors import InputError
 
 QUICK = ["--updates", 2, "--optimizer", "adamw", "--size", 16, "--grid", 1]
@@ -45,6 +47,14 @@ def test_another_environment_takes_options_and_an_instruction(run, learnt):
     assert run("vla", "evaluate", "m", "--task", "Flash-v0", *options, "--json")["steps"] == [6, 6]
 
 
+def test_a_warning_is_shown_once_and_without_colours(capsys):
+    with warnings_as_notes():
+        warnings.simplefilter("always")
+        for _ in range(2):
+            gymnasium.logger.warn("odd")
+    assert capsys.readouterr().err == "Warning: odd\n"
+
+
 def test_users_text_stays_text(run, flashes):
     odd = Episode(flashes[0].images, flashes[0].actions, "\x1b[2J $\\bad{$")
     write_lerobot("data", [odd], fps=5, action_names=["$\\a{$", "_b", "c"])
@@ -69,6 +79,10 @@ def test_the_shipped_policy_wins_the_demo(run):
         (["evaluate", "shell-game", "--video", "v.avi"], ".mp4 or .gif"),
         (["evaluate", "shell-game", "--option", "colour=red"], "colour"),
         (["evaluate", "shell-game", "--steps", "0"], "1 to 100"),
+        (["evaluate", "shell-game", "--option", "wait=[1.5,3]"], "whole steps"),
+        (["evaluate", "shell-game", "--option", "wait=[]"], "whole steps"),
+        (["evaluate", "shell-game", "--task", "a:b:c"], "cannot be made"),
+        (["evaluate", "shell-game", "--task", "gone:Mine-v0"], "PYTHONPATH"),
         (["record", "reach", "--wait", "9-2"], "rising"),
         (["train", "gone", "--out", "m"], "gone"),
     ],

@@ -85,7 +85,12 @@ def choose_design(preset: str, given: dict[str, Any]) -> Design:
         raise InputError(f"preset {preset!r} is not known; choose {' or '.join(PRESETS)}")
     # Eight patches a side for the usual pretrained encoders.
     usual: dict[str, Any] = {"size": 112} if preset == "small" and given.get("vision") else {}
-    return replace(PRESETS[preset], **usual | given)
+    design = replace(PRESETS[preset], **usual | given)
+    if design.memory == "gru" and design.banks == "perceptual":
+        raise InputError("the GRU runs over the cognitive token, so with --banks perceptual nothing is remembered")
+    if given.get("tune_vision") and not design.vision:
+        raise InputError("--tune-vision needs the encoders to tune; name them with --vision")
+    return design
 
 
 @dataclass(frozen=True)

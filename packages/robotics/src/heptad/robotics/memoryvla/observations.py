@@ -1,5 +1,6 @@
 """From what a robot or an environment gives to what a model takes."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from heptad.shared.errors import InputError
 
 from ..images import resized
 from .model import Model
+from .names import find_keys, telling
 from .scaling import Array
 
 
@@ -35,12 +37,6 @@ def as_rgb(image: Any) -> NDArray[np.uint8]:
     return np.ascontiguousarray(x.repeat(3, 2) if x.shape[2] == 1 else x[..., :3])
 
 
-def short_name(key: str) -> str:
-    """Return `front` of `observation.images.front`, and `agentview` of `obs/agentview_image`."""
-    last = key.replace("/", ".").rpartition(".")[2].casefold()
-    return last.removesuffix("_image").removesuffix("_rgb")
-
-
 def camera_images(model: Model, image: Any) -> NDArray[np.uint8]:
     """Return (cameras, size, size, 3) of one image, or of a mapping from the cameras' names."""
     cameras = model.robot.cameras
@@ -48,13 +44,17 @@ def camera_images(model: Model, image: Any) -> NDArray[np.uint8]:
         if len(cameras) > 1:
             raise InputError(f"the policy has the cameras {', '.join(cameras)}; pass a dict of their images")
         image = {cameras[0]: image}
-    images = []
-    for camera in cameras:
-        keys = [camera] if camera in image else [key for key in image if short_name(str(key)) == short_name(camera)]
-        if len(keys := list(image) if len(image) == len(cameras) == 1 else keys) != 1:
-            raise InputError(f"the policy needs the camera {camera!r}, and was given {', '.join(map(str, image))}")
-        images.append(resized(as_rgb(image[keys[0]]), model.design.size))
-    return np.array(images)
+    given = {str(key): value for key, value in image.items()}
+    if not (keys := find_keys(cameras, given)):
+        if not len(given) == len(cameras) == 1:
+            raise InputError(
+                f"the policy needs the camera{'s' * (len(cameras) > 1)} {', '.join(map(repr, cameras))}, and was given "
+                f"{', '.join(given)}; to evaluate it on those, choose with --camera"
+            )
+        keys = list(given)
+        if telling(keys[0]) and telling(cameras[0]) and not keys[0].isdecimal():
+            warnings.warn(f"the policy learnt from the camera {cameras[0]}, and is given {keys[0]}", stacklevel=1)
+    return np.array([resized(as_rgb(given[key]), model.design.size) for key in keys])
 
 
 def joint_state(model: Model, state: Any) -> Array:

@@ -1,11 +1,12 @@
 """Pictures of demonstrations, training, rollouts and predicted chunks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator
 from numpy.typing import NDArray
 
 from heptad.shared.cli import printable
@@ -29,12 +30,26 @@ def plot_episode(episode: Episode, names: Sequence[str] | None) -> Figure:
     return figure
 
 
-def plot_training(history: Sequence[dict[str, float]]) -> Figure:
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
-    titles = {"loss": "training loss", "chunk_error": "chunk error on validation episodes"}
-    for axes, (key, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
-        axes.semilogy([row["update"] for row in history], [row[key] for row in history], marker=".")
-        axes.set(title=title, xlabel="update")
+def plot_training(run: Mapping[str, Any], losses: Mapping[int, float]) -> Figure:
+    """`losses` are by update. Those from before a resume are known only as their means between validations."""
+    figure = Figure(figsize=(11, 4), layout="constrained")
+    left, right = figure.subplots(1, 2, sharex=True)
+    updates, means, errors = ([row[key] for row in run["history"]] for key in ("update", "loss", "chunk_error"))
+    left.plot(list(losses), list(losses.values()), ".", markersize=3, alpha=0.5, label="each update")
+    left.stairs(means, [0, *updates], baseline=None, color="0.2", zorder=3, label="mean between validations")
+    left.set(title="training loss", yscale="log")
+    low, high = left.get_ylim()
+    left.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 5 * low else MaxNLocator(5))
+    left.yaxis.set_major_formatter("{x:g}")
+    left.minorticks_off()
+    right.plot(updates, errors, "o-", markersize=4)
+    kept = f"kept: {run['chunk_error']:.3f}, at update {run['best_update']:,}"
+    right.plot(run["best_update"], run["chunk_error"], "C1*", markersize=14, label=kept)
+    right.set(title="chunk error on validation episodes", ylabel="half spans", ylim=(0, 1.15 * max(errors) or 1))
+    for axes in (left, right):
+        axes.set(xlabel="update", xlim=(0, 1.04 * updates[-1]))
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.legend(fontsize=9, loc="lower left")
     return figure
 
 
@@ -70,19 +85,23 @@ def plot_chunks(result: OfflineEvaluation, names: Sequence[str] | None, stride: 
     figure = Figure(figsize=(13, 6), layout="constrained")
     left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(1, 2.4))[0]
     axes, (frames, length, _) = left.subplots(), result.predicted.shape
-    axes.plot(result.by_step, marker=".", label="policy")
-    for k, (name, error) in enumerate(result.baselines.items(), 1):
-        axes.axhline(error, color=f"C{k}", linestyle="--", label=f"{name}, over all steps")
-    axes.set(xlabel="step of the chunk", ylabel="error, in half spans", ylim=(0, None))
-    axes.legend(fontsize=8)
+    for name, errors in {"policy": result.by_step, **result.baselines_by_step}.items():
+        axes.plot(errors, ".-" if name == "policy" else ".--", label=f"{name}: {np.mean(errors):.3f}")
+    axes.set(title="all scored episodes", xlabel="step of the chunk", ylabel="error, in half spans")
+    axes.set_ylim(0, 1.25 * axes.get_ylim()[1])
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    axes.legend(fontsize=9, loc="upper left")
     shown = _busiest(result.recorded[:, 0])[:4]
     panels = right.subplots(len(shown), 1, sharex=True, squeeze=False)[:, 0]
     for axes, k in zip(panels, shown, strict=True):
         axes.plot(stride * np.arange(frames), result.recorded[:, 0, k], color="0.55")
         for start in range(0, frames, max(length // 2, frames // 100, 1)):
-            axes.plot(stride * (start + np.arange(length)), result.predicted[start, :, k], "C0.-", markevery=[0])
+            inside = np.arange(min(length, frames - start))
+            axes.plot(stride * (start + inside), result.predicted[start, inside, k], "C0.-", markevery=[0])
         axes.set_ylabel(_name(names, k), fontsize=8)
-    panels[0].set_title("recorded actions (grey) and predicted chunks")
+    panels[0].set_title(
+        f"episode {next(iter(result.by_episode))}: the recorded actions that vary most (grey), and predicted chunks"
+    )
     panels[-1].set_xlabel("frame")
     return figure
 

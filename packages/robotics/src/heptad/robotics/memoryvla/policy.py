@@ -23,6 +23,7 @@ class Policy:
     def __init__(self, model: Model, sampling: Sampling, training: dict[str, Any]) -> None:
         self._model, self._sampling = model, sampling
         self.training = training
+        self._losses: dict[int, float] = {}  # of each update in this process, to be drawn and not saved
         self.reset()
 
     @property
@@ -72,7 +73,9 @@ def wording(model: Model, instruction: str | None) -> str:
     """Return the instruction to follow, after a warning about words that mean nothing to the model."""
     instruction = model.robot.instruction if instruction is None else instruction
     if not isinstance(instruction, str):
-        raise InputError(f"the policy knows several instructions, and needs one as text, not {instruction!r}")
+        raise InputError(
+            f"the policy knows several instructions, and needs one as text (--instruction), not {instruction!r}"
+        )
     if unknown := model.unknown_words(instruction):
         warnings.warn(f"no demonstration has the words {', '.join(unknown)}, so they are passed over", stacklevel=3)
     return instruction

@@ -14,7 +14,7 @@ from heptad.shared.errors import InputError
 from ..tasks.catalogue import task_name
 from ..tasks.recording import episode_seed
 from .acting import Actor
-from .environments import Task, check_actions, look, open_environment, succeeded
+from .environments import Task, check_actions, fitted, look, open_environment, succeeded
 from .observations import as_rgb
 from .policy import Policy, wording
 
@@ -53,6 +53,7 @@ def evaluate(
     *,
     options: Mapping[str, Any] | None = None,
     instruction: str | None = None,
+    cameras: Sequence[str] = (),
     max_steps: int | None = None,
     watch: int = 0,
     seed: int = 0,
@@ -61,7 +62,8 @@ def evaluate(
     """Run `episodes` of a task's name, a Gymnasium id, an environment, or a function that makes one with `options`.
 
     An episode is a success once `info` has a true "is_success" or "success". The first `watch` episodes keep their
-    frames and what was retrieved. The four tasks never give a layout that `demonstrate` gives.
+    frames and what was retrieved. The four tasks never give a layout that `demonstrate` gives. `cameras` are the
+    observation's keys to take for the policy's own, where their names differ.
     """
     if episodes < 1 or (max_steps is not None and max_steps < 1):
         raise InputError(f"episodes and max_steps must be at least 1, not {episodes} and {max_steps}")
@@ -69,6 +71,7 @@ def evaluate(
     # Other environments may pass their seed to code that takes 32 bits.
     seeds = [episode_seed("evaluate", seed, k) if own else (10**6 * (seed + 1) + k) % 2**32 for k in range(episodes)]
     rollouts: list[Rollout] = []
+    keys, most = [cameras] if isinstance(cameras, str) else cameras, max_steps or MOST_STEPS
     with ExitStack() as stack:
         envs = []
         for _ in range(min(episodes, SIDE_BY_SIDE) if own else 1):
@@ -78,7 +81,7 @@ def evaluate(
         check_actions(envs[0], policy._model)
         while (done := len(rollouts)) < episodes:
             batch = seeds[done : done + len(envs)]
-            rollouts += _run(policy, envs[: len(batch)], batch, instruction, max_steps or MOST_STEPS, watch - done)
+            rollouts += _run(policy, envs[: len(batch)], batch, instruction, keys, most, watch - done)
             if on_progress:
                 on_progress(len(rollouts) / episodes, f"{sum(bool(r.success) for r in rollouts)} of {len(rollouts)}")
         fps = envs[0].metadata.get("render_fps") or policy.fps or 10
@@ -93,16 +96,23 @@ def evaluate(
 
 
 def _run(
-    policy: Policy, envs: Sequence[Any], seeds: Sequence[int], instruction: str | None, most: int, watch: int
+    policy: Policy,
+    envs: Sequence[Any],
+    seeds: Sequence[int],
+    instruction: str | None,
+    cameras: Sequence[str],
+    most: int,
+    watch: int,
 ) -> list[Rollout]:
     model, stride = policy._model, policy._model.robot.stride
     actor, rollouts = Actor(model, policy._sampling, seeds), [Rollout() for _ in envs]
-    seen = [look(env, model, *env.reset(seed=seed)) for env, seed in zip(envs, seeds, strict=True)]
+    seen = [look(env, model, cameras, *env.reset(seed=seed)) for env, seed in zip(envs, seeds, strict=True)]
 
     def film(k: int) -> None:
         if k < watch:
             rendered = envs[k].render() if envs[k].render_mode == "rgb_array" else None
-            rollouts[k].frames.append(seen[k].images[0] if rendered is None else as_rgb(rendered))
+            # An environment may draw every frame into the same array.
+            rollouts[k].frames.append(seen[k].images[0] if rendered is None else as_rgb(rendered).copy())
 
     running = list(range(len(envs)))
     for frame in range(most):
@@ -118,10 +128,9 @@ def _run(
                     rollouts[k].retrieved.setdefault(stream, {})[frame] = found
         for k in running.copy():
             film(k)
-            space, rollout = envs[k].action_space, rollouts[k]
-            action = actions[k].reshape(space.shape).clip(space.low, space.high).astype(space.dtype)
-            observation, reward, ended, late, info = envs[k].step(action)
-            seen[k], verdict = look(envs[k], model, observation, info), succeeded(info)
+            rollout = rollouts[k]
+            observation, reward, ended, late, info = envs[k].step(fitted(actions[k], envs[k].action_space))
+            seen[k], verdict = look(envs[k], model, cameras, observation, info), succeeded(info)
             rollout.reward, rollout.steps = rollout.reward + float(reward), frame + 1
             rollout.success = rollout.success if verdict is None else verdict
             if ended or late or verdict:

@@ -1,5 +1,6 @@
 """Between the data's own units and the network's [−1, 1]."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -61,6 +62,12 @@ class Scaling:
             targets = np.where(relative, span(offsets), limits)
         return cls(limits, targets, span(s) if s.size else np.zeros((2, 0), np.float32), a.mean(0), switches, relative)
 
+    @property
+    def scored(self) -> NDArray[np.bool_]:
+        """The dimensions (A,) that count in an error."""
+        widths = self.actions[1] - self.actions[0]
+        return np.asarray(widths >= NARROW * widths.max())
+
     def state(self, state: Array) -> Array:
         return to_unit(state, self.states, 3)
 
@@ -78,9 +85,17 @@ class Scaling:
 
     def errors(self, predicted: Array, recorded: Array) -> Array:
         """Return the mean absolute error of each action (…), in halves of each dimension's span."""
-        widths = self.actions[1] - self.actions[0]
         gaps = np.abs(to_unit(predicted, self.actions) - to_unit(recorded, self.actions))
-        return np.asarray(gaps[..., widths >= NARROW * widths.max()].mean(-1))
+        return np.asarray(gaps[..., self.scored].mean(-1))
+
+    def warn_of_narrow(self) -> None:
+        """A gripper that counts to 255 beside joints in radians leaves the joints unscored."""
+        if 2 * (scored := self.scored.sum()) < (varying := (self.actions[1] > self.actions[0]).sum()):
+            warnings.warn(
+                f"the chunk error covers only {scored} of the {varying} dimensions that vary, since the others have "
+                f"under {NARROW:.0%} of the widest range; all are learnt",
+                stacklevel=3,
+            )
 
     def _origin(self, state: Array) -> Array | float:
         return (state * self.relative)[..., None, :] if self.relative.any() else 0.0

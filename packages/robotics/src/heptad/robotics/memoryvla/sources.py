@@ -1,6 +1,7 @@
 """Demonstrations from files or from memory, behind one description."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -19,7 +20,6 @@ class Source:
     lengths: Sequence[int]
     instructions: Sequence[str]
     read: Callable[[Sequence[int], int], Iterator[Episode]]
-    warnings: Sequence[str] = ()
 
     def chosen(self, episodes: Iterable[int] | None) -> list[int]:
         numbers = list(range(len(self.lengths)) if episodes is None else dict.fromkeys(map(int, episodes)))
@@ -29,16 +29,17 @@ class Source:
         return numbers
 
 
-def source_of(data: Data) -> Source:
+def source_of(data: Data, opener: Callable[[PathLike], Demonstrations] = open_demonstrations) -> Source:
     if isinstance(data, str | os.PathLike):
-        data = open_demonstrations(data)
+        data = opener(data)
+        # Whoever gives a path never sees the data set's own list.
+        for warning in data.warnings:
+            warnings.warn(warning, stacklevel=3)
     if isinstance(data, Demonstrations):
         files, height = data, data.all_cameras[data.cameras[0]][0]
         robot = Robot(tuple(data.cameras), height, data.action_dim, data.state_dim, fps=data.fps)
         robot = replace(robot, action_names=data.action_names, action_keys=data.action_keys, state_keys=data.state_keys)
-        return Source(
-            robot, data.lengths, data.instructions, lambda ks, size: files.episodes(ks, size=size), data.warnings
-        )
+        return Source(robot, data.lengths, data.instructions, lambda ks, size: files.episodes(ks, size=size))
     episodes = list(data)
     if not episodes or not all(isinstance(episode, Episode) for episode in episodes):
         raise InputError("the demonstrations must be a path, or one or more of Episode(images, actions, instruction)")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -44,6 +44,8 @@ class Recipe:
         for name, least in (("batch_size", 1), ("frames", 1), ("draws", 1), ("shift", 0), ("seed", 0)):
             if not (isinstance(value := getattr(self, name), int) and value >= least):
                 raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+        if self.seed >= 2**63:
+            raise InputError(f"seed must be under 2^63, not {self.seed}")
         if not 0 <= self.mix <= 10:
             raise InputError(f"mix must be from 0 to 10, not {self.mix}")
         if not (0 < self.learning_rate < math.inf and 0 <= self.weight_decay < math.inf and 0 <= self.focus <= 1):
@@ -62,6 +64,7 @@ class Learner:
     corpus: Corpus
     fitted: Sequence[int]
     held_out: Sequence[int]
+    losses: dict[int, float] = field(default_factory=dict)  # by update, of this process's share
 
     def optimizer(self) -> torch.optim.Optimizer:
         network, recipe = self.model.network, self.recipe
@@ -96,6 +99,7 @@ class Learner:
         actions, mask = (torch.as_tensor(x, device=batch.device) for x in targets)
         loss = model.network.expert.loss(p, c, actions, mask, self.recipe.draws)
         torch.autograd.backward(loss)
+        self.losses[batch.update + 1] = loss.item()
         return loss
 
     def validate(self) -> dict[str, float]:

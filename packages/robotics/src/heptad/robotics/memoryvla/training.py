@@ -10,13 +10,14 @@ import numpy as np
 import torch
 
 from heptad.shared import training as loop
+from heptad.shared.budgets import Budget
 from heptad.shared.errors import InputError
 from heptad.shared.files import PathLike
 from heptad.shared.folders import MOST_BYTES, check_folder
 
 from .acting import Sampling
 from .corpus import gather
-from .design import Design, Robot, choose_design
+from .design import PRESETS, Design, Robot, choose_design
 from .locations import CHECKPOINT, KIND
 from .model import Model, fetch_parts, words_of
 from .network.vision import SmallCNN
@@ -67,6 +68,11 @@ def train(
     if resume and not (folder and (folder / CHECKPOINT).is_file()):
         raise InputError(f"{folder or '--out'}: there is no checkpoint to resume")
     design, sampling, where = choose_design(preset, shape), Sampling(**drawing), loop.choose_device(device)
+    minutes = 5 if minutes is None and updates is None else minutes
+    # Both would be refused later, but only after a long download or the reading of every frame.
+    Budget(minutes, updates, None, 1)
+    if folder and design.language_model == PRESETS["paper"].language_model:
+        raise InputError(f"{design.language_model} does not fit a model folder; name a smaller --language-model")
     source = source_of(data)
     fitted, held_out = _split(source, episodes, validation)
     robot, recipe = _robot(source, design, fitted, use_state, stride), _recipe(design, way)
@@ -86,6 +92,8 @@ def train(
     model.scaling = Scaling.of(corpus.actions[:count], corpus.states[:count], design.chunk, robot.stride)
     if not np.ptp(model.scaling.actions, axis=0).any():
         raise InputError("the actions never change, so there is nothing to learn; choose others with --action")
+    if loop.is_main():
+        model.scaling.warn_of_narrow()
     if isinstance(model.network.vision, SmallCNN):
         sample = np.random.default_rng(0).integers(corpus.starts[count], size=CALIBRATION // design.size**2 + 8)
         model.network.vision.calibrate(torch.tensor(corpus.views[sample]), recipe.shift > 0)
@@ -101,7 +109,7 @@ def train(
         samples=count * -(-PASS * recipe.batch_size // count),
         batch_size=recipe.batch_size,
         validate=learner.validate,
-        minutes=5 if minutes is None and updates is None else minutes,
+        minutes=minutes,
         updates=updates,
         schedule=schedule,
         clip=None if recipe.optimizer == "soap" else 1.0,
@@ -116,6 +124,7 @@ def train(
     history = outcome.history[::-1][:: -(-len(outcome.history) // MOST_HISTORY)][::-1]
     policy.training |= {key: getattr(outcome, key) for key in ("updates", "seconds", "stopped", "best_update")}
     policy.training |= {"chunk_error": outcome.best["chunk_error"], "history": history}
+    policy._losses = learner.losses
     if folder and outcome.main:
         policy.save(folder)
     return policy
@@ -127,7 +136,8 @@ def _split(
     chosen = source.chosen(episodes)
     held_out = (chosen[9::10] or chosen[-1:]) if validation is None else source.chosen(validation)
     if not (fitted := sorted(set(chosen) - set(held_out))):
-        raise InputError("training needs at least two episodes: one to fit, and another to validate on")
+        hint = "" if episodes is None else ". --episodes gives their positions, such as 0-15"
+        raise InputError(f"training needs at least two episodes: one to fit, and another to validate on{hint}")
     return fitted, held_out
 
 

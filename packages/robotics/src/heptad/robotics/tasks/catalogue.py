@@ -1,5 +1,7 @@
 """The tasks by name."""
 
+import gymnasium
+
 from heptad.shared.errors import InputError
 
 from .buttons import Buttons
@@ -13,6 +15,8 @@ TASKS: dict[str, type[Tabletop]] = {"shell-game": ShellGame, "buttons": Buttons,
 
 def task_name(name: str) -> str | None:
     """Return the task that a name or a Gymnasium id means, if it is one of these."""
+    if name in gymnasium.registry and not name.startswith("heptad/") and name not in TASKS:
+        return None
     plain = name.strip().lower().replace("_", "-").removeprefix("heptad/").removesuffix("-v0")
     return plain if plain in TASKS else None
 

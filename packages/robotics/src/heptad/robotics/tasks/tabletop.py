@@ -85,11 +85,13 @@ class Tabletop(gymnasium.Env[Observation, NDArray[np.float32]], ABC):
     def __init__(
         self, size: int = 64, wait: int | tuple[int, int] | None = None, render_mode: str | None = None
     ) -> None:
-        self.wait = self.usual_wait if wait is None else (wait, wait) if isinstance(wait, int) else wait
-        if not 0 <= self.wait[0] <= self.wait[1] <= MOST_WAIT:
-            raise InputError(f"a wait is from 0 to {MOST_WAIT:,} steps, the least first, not {wait}")
-        if not 16 <= size <= 1024:
+        ends = np.array(self.usual_wait if wait is None else wait, object).ravel()
+        whole = len(ends) in (1, 2) and all(isinstance(end, int | np.integer) for end in ends)
+        if not (whole and 0 <= ends[0] <= ends[-1] <= MOST_WAIT):
+            raise InputError(f"a wait is from 0 to {MOST_WAIT:,} whole steps, the least first, not {wait}")
+        if not (isinstance(size, int | np.integer) and 16 <= size <= 1024):
             raise InputError(f"the size of the images is from 16 to 1024 pixels, not {size}")
+        self.wait = int(ends[0]), int(ends[-1])
         self.size, self.render_mode = size, render_mode
         self.model = mujoco.MjModel.from_xml_string(SCENE.format(things=self.things))
         self.data = mujoco.MjData(self.model)

@@ -23,6 +23,7 @@ from .options import (
     Temperature,
     option,
     positions,
+    warnings_as_notes,
 )
 
 BACKBONE, MEMORY, EXPERT, TRAINING = "The backbone", "The memory", "The action expert", "Training"
@@ -96,7 +97,7 @@ def train(
     from .. import training
 
     settings = {entry.name: given.get(entry.name) for kind in training.SETTINGS for entry in fields(kind)}
-    with progress("Training") as show:
+    with warnings_as_notes(), progress("Training") as show:
         policy = training.train(
             found,
             out=out,
@@ -118,7 +119,7 @@ def train(
     if plot:
         from ..plots import plot_training
 
-        save_figure(plot_training(run["history"]), plot)
+        save_figure(plot_training(run, policy._losses), plot)
     if run["stopped"] == "interrupt":
         note("Stopped early. The best policy so far is saved, and --resume goes on.")
     weights, robot = sum(p.numel() for p in model.network.parameters()), model.robot

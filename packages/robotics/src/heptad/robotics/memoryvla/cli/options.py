@@ -1,11 +1,16 @@
 """The options that several commands take, and their small grammars."""
 
 import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from heptad.shared.command import note
 from heptad.shared.errors import InputError
 
 MOST_EPISODES = 10_000_000
@@ -50,3 +55,12 @@ def waiting(text: str | None) -> tuple[int, int] | None:
     if text is not None and "," in text:
         raise InputError(f"--wait {text!r} must be one number or one range, such as 4-80")
     return None if text is None else ranges(text, "wait")[0]
+
+
+@contextmanager
+def warnings_as_notes() -> Iterator[None]:
+    """Show each warning once, without the colours that Gymnasium gives its own."""
+    once = cache(lambda text: note("Warning: " + re.sub(r"\x1b\[\d+m(WARN: )?", "", text)))
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: once(str(message))
+        yield

@@ -1,9 +1,7 @@
 """`heptad vla evaluate` and `heptad vla demo`."""
 
 import json
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -28,6 +26,7 @@ from .options import (
     option,
     positions,
     waiting,
+    warnings_as_notes,
 )
 
 if TYPE_CHECKING:
@@ -69,7 +68,7 @@ def evaluate(
     if bool(task) == bool(data):
         raise InputError("give either --task, to act in a simulator, or --data, to predict recorded actions")
     closed = {"wait": wait, "video": video, "instruction": instruction, "option": settings, "max-steps": max_steps}
-    for name, value in (closed if data else {"camera": cameras, "action": action, "state": state}).items():
+    for name, value in (closed if data else {"action": action, "state": state}).items():
         if value:
             raise InputError(f"--{name} does not apply with --{'data' if data else 'task'}")
     check_outputs([plot, video], inputs=locate(model).iterdir())
@@ -78,7 +77,7 @@ def evaluate(
     policy = load_policy(
         model, device=device, steps=steps, guidance=guidance, temperature=temperature, ensemble=ensemble
     )
-    with _warnings_as_notes():
+    with warnings_as_notes():
         if data:
             keys = {"cameras": cameras or (), "action": action or (), "state": state or ()}
             result = _open_loop(policy, data, keys, positions(episodes, "episodes"), seed, plot)
@@ -87,7 +86,7 @@ def evaluate(
                 raise InputError(f"--episodes {episodes!r} must be a number of episodes, with --task")
             options = _arguments(settings or []) | ({"wait": waiting(wait)} if wait else {})
             how = {"options": options, "instruction": instruction, "max_steps": max_steps, "seed": seed}
-            result = _closed_loop(policy, str(task), int(count), how, plot, video)
+            result = _closed_loop(policy, str(task), int(count), {**how, "cameras": cameras or ()}, plot, video)
     report(*result, as_json=as_json)
 
 
@@ -138,31 +137,35 @@ def _closed_loop(
     table["Mean reward"] = f"{found.mean_reward:.4g}"
     record = {"task": task, "episodes": episodes, "success_rate": found.success_rate, "interval": found.interval}
     each = {"successes": [rollout.success for rollout in found.rollouts], "steps": lengths}
-    return table | ({"Video": video} if video else {}), {**record, "mean_reward": found.mean_reward, **each}
+    reward = found.mean_reward if math.isfinite(found.mean_reward) else None
+    return table | ({"Video": video} if video else {}), {**record, "mean_reward": reward, **each}
 
 
 def _open_loop(
     policy: "Policy", path: Path, keys: dict[str, Any], episodes: list[int] | None, seed: int, plot: Path | None
 ) -> Result:
-    from ...demonstrations import open_demonstrations
     from ..offline import evaluate_offline, open_as_trained
 
-    data = open_demonstrations(path, **keys) if any(keys.values()) else open_as_trained(policy, path)
+    data = open_as_trained(policy, path, **keys)
     check_outputs([plot], inputs=data.files if plot else ())
-    with progress("Predicting") as show:
-        found = evaluate_offline(policy, data, episodes, seed=seed, on_progress=show)
     for warning in data.warnings:
         note(f"Warning: {warning}")
+    with progress("Predicting") as show:
+        found = evaluate_offline(policy, data, episodes, seed=seed, on_progress=show)
     if plot:
         from ..plots import plot_chunks
 
         save_figure(plot_chunks(found, policy.action_names, policy._model.robot.stride), plot)
     table: dict[str, object] = {
-        "Scored": f"{found.chunks:,} chunks of {len(found.by_step)} actions",
+        "Sees": ", ".join(data.cameras + data.state_keys * bool(policy._model.robot.state_dim)),
+        "Episodes": f"{len(found.by_episode):,} of {len(data):,}",
+        "Scored": f"{found.chunks:,} chunks of {len(found.by_step)} actions, "
+        f"in {len(found.dimensions)} of {data.action_dim} dimensions",
         "Chunk error": f"{found.chunk_error:.3f} half spans",
         **{name.capitalize(): f"{error:.3f}" for name, error in found.baselines.items()},
     }
-    record = {key: getattr(found, key) for key in ("chunk_error", "by_step", "by_episode", "baselines", "chunks")}
+    shown = "chunk_error", "by_step", "by_episode", "baselines", "baselines_by_step", "chunks", "dimensions"
+    record = {key: getattr(found, key) for key in shown}
     return table, {"episodes": len(found.by_episode), **record}
 
 
@@ -178,10 +181,3 @@ def _arguments(settings: list[str]) -> dict[str, Any]:
         except (ValueError, RecursionError):
             arguments[name] = value
     return arguments
-
-
-@contextmanager
-def _warnings_as_notes() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
-        yield

@@ -12,6 +12,8 @@ from .layers import TimeEncoding, feed_forward
 
 # A whole episode is retrieved in blocks of this many frames, so that time and memory are linear in its length.
 BLOCK = 64
+# Each chosen frame has weights over the whole episode, so more than this many are picked from the blocks.
+MOST_CHOSEN = 256
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Memory(nn.Module):
                 fused, bank = self.step(tokens[:, t], times[:, t], bank)
                 frames.append(fused)
             return torch.stack(frames, 1) if at is None else torch.stack(frames, 1)[rows, at]
-        if at is not None:
+        if at is not None and at.shape[1] <= MOST_CHOSEN:
             return self._recall(tokens[rows, at], *self._banks(tokens, times, at), at)
         held, stamps, blocks = tokens[:, :0], times[:, :0], []
         for block, when in zip(torch.split(tokens, BLOCK, 1), torch.split(times, BLOCK, 1), strict=True):
@@ -100,7 +102,7 @@ class Memory(nn.Module):
             entries, begun = self._banks(torch.cat([held, block], 1), torch.cat([stamps, when], 1), places)
             blocks.append(self._recall(block, entries[:, :-1], begun[:, :-1], places[:, :-1]))
             held, stamps = entries[:, -1], begun[:, -1]
-        return torch.cat(blocks, 1)
+        return torch.cat(blocks, 1) if at is None else torch.cat(blocks, 1)[rows, at]
 
     def step(self, tokens: Tensor, time: Tensor | int, bank: Bank | None = None) -> tuple[Tensor, Bank]:
         """Fuse one frame (B, N, d), and return it with the bank for the next. An episode starts without a bank."""

@@ -55,8 +55,11 @@ class Network(nn.Module):
 
     def needed(self, at: Tensor) -> Tensor:
         """Return which frames (B, T) bear on the actions at the frames `at` (B, Q)."""
-        ago = at[:, :, None] - torch.arange(int(at.max()) + 1, device=at.device)
-        return (ago >= 0 if self.reach is None else (ago >= 0) & (ago <= self.reach)).any(1)
+        frames = torch.arange(int(at.max()) + 1, device=at.device)
+        # before[:, t] counts the asked frames before t.
+        before = at.new_zeros(len(at), len(frames) + 1).scatter_(1, at + 1, 1).cumsum(1)
+        ends = frames + 1 + (len(frames) if self.reach is None else self.reach)
+        return before[:, ends.clamp(max=len(frames))] > before[:, :-1]
 
     def forward(self, views: Tensor, state: Tensor | None, text: Text, at: Tensor) -> tuple[Tensor, Tensor]:
         """Return the fused tokens (B·Q, ·, ·) at `at`. `views` and `state` hold the `needed` frames, row after row."""
