@@ -18,7 +18,7 @@ from heptad.neuro_eeg.mvpformer.network.decoder import Network
 from heptad.neuro_eeg.mvpformer.scoring import Stream
 from heptad.neuro_eeg.mvpformer.synthetic import synthetic_recording
 from heptad.neuro_eeg.mvpformer.windows import survey
-from heptad.neuro_eeg.preparation import Reading
+from heptad.neuro_eeg.preparation import Preparation, Reading
 from heptad.neuro_eeg.trials import Trials
 from heptad.shared import InputError
 from heptad.shared.cli import main
@@ -176,16 +176,48 @@ def test_recordings_with_different_channels_train_together_and_a_stopped_run_res
     for number in range(3):
         raw = synthetic_recording(40, 2 + number, [(10, 10, [0, 1])], sfreq=128 * (1 + number), seed=number)
         raw.save(tmp_path / "data" / f"sub-{number}_raw.fif", verbose="error")
+    raw.crop(0, 0.5).save(tmp_path / "data" / "sub-1_stub_raw.fif", verbose="error")
 
     def interrupt(fraction, remark):
         signal.raise_signal(signal.SIGINT)
 
     whole = train(tmp_path / "data", updates=4, **TINY)
     assert "whole subjects: sub-2" in " ".join(whole.training["notes"])
+    result = evaluate(whole, tmp_path / "data")
+    assert result.seizures == 3
+    assert all("0.502604 s. It was left out" in " ".join(notes) for notes in (result.notes, whole.training["notes"]))
     first = train(tmp_path / "data", updates=4, out=tmp_path / "m", on_progress=interrupt, **TINY)
     assert first.training["stopped"] == "interrupt"
     again = train(tmp_path / "data", updates=4, out=tmp_path / "m", resume=True, **TINY)
     torch.testing.assert_close(again.network.state_dict(), whole.network.state_dict(), rtol=0, atol=0)
+
+
+def test_evaluate_is_told_which_label_is_a_seizure_and_knows_its_kinds(detector, patient, mvp, tmp_path):
+    x = patient.get_data().reshape(6, 100, 400).swapaxes(0, 1)[45:75]
+    np.savez(path := tmp_path / "w.npz", x=x, y=np.repeat(["D", "E"], 15), sfreq=200)
+    assert "say which with --seizure" in mvp("evaluate", detector, path, status=2)
+    named = mvp("evaluate", detector, path, "--seizure", "E", "--json")["windows"]
+    np.savez(path, x=x, y=np.repeat(["bckg", "sz", "fnsz"], [15, 5, 10]), sfreq=200)
+    assert named["auc"] > 0.9
+    assert evaluate(detector, path).scores["windows"] == named
+
+
+def test_what_carries_over_from_training_and_what_does_not_is_told(detector, patient):
+    model, raw = load_model(detector, "cpu"), patient.copy().crop(0, 10).pick([0])
+    plain = detect(model, raw)
+    model.preparation = Preparation(reference="average", channels="C3,C4")
+    with pytest.raises(InputError, match="pass --reference none"):
+        detect(model, raw)
+    result = detect(model, raw, preparation=Preparation(reference="none", resample=50))
+    assert np.array_equal(result.scores, plain.scores)
+    assert all(text in " ".join(result.notes) for text in ("trained with --channels C3, C4", "rate: --resample"))
+
+
+def test_a_head_that_is_tied_to_a_montage_gets_the_reference_that_it_was_trained_with(patient):
+    design, names = Design(rate=200, segment=50, context=4, width=16, pooling="concat"), ("AD1", "AD2", "AD3")
+    model = Model(Network(design, 2, 3), design, ("a", "b"), None, names, Preparation(reference=names, channels=names))
+    raw = patient.copy().crop(0, 10)
+    np.testing.assert_allclose(*(classify(model, x).probabilities for x in (raw, raw.copy().pick(names))), atol=1e-6)
 
 
 def test_training_without_seizures_says_what_to_pass(patient):
@@ -193,6 +225,10 @@ def test_training_without_seizures_says_what_to_pass(patient):
         train(patient.copy().set_annotations(None), updates=1, **TINY)
     with pytest.raises(InputError, match="--start"):
         train(patient, lora=True)
+    with pytest.raises(InputError, match="multiple of the 12 heads, not 64"):
+        train(patient, preset="paper", width=64)
+    with pytest.raises(InputError, match="segment must be a whole number from 2"):
+        train(patient, segment=1)
 
 
 @pytest.mark.real_data

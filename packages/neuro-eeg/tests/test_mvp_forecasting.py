@@ -47,6 +47,16 @@ def dates(start, step, form, count=31):
         [str(t) for t in pd.date_range("2020-10-24 20:00", periods=20, freq="h", tz="Europe/Zurich")],
         [f"{2000 + n // 4}Q{n % 4 + 1}" for n in range(15)],
         [str(1950 + n) for n in range(15)],
+        [f"Q{n % 4 + 1} {2000 + n // 4}" for n in range(15)],
+        [str(t) for t in pd.date_range("2020-03-20", periods=20, freq="D", tz="Europe/Zurich")],
+        [str(t) for t in pd.date_range("2019-01-01", periods=20, freq="MS", tz="Europe/Zurich")],
+        dates("2020-01-05", "2h", "%Y-%m-%d %I:%M %p"),
+        dates("1990-01-01", "YS", "%d/%m/%Y"),
+        dates("2020-06-15", "7D", "%G-W%V"),
+        dates("2020-01-01", "MS", "%Y%m"),
+        dates("2020-01-01", "h", "%Y%m%d%H"),
+        [str(t.value // 10**9) for t in pd.date_range("2020-01-01", periods=20, freq="MS")],
+        [str(t.value) for t in pd.date_range("2020-01-01", periods=20, freq="min")],
     ],
     ids=lambda stamps: stamps[1],
 )
@@ -68,7 +78,7 @@ def test_rows_in_any_order_with_gaps_land_on_the_grid(tmp_path_factory, order, m
     )
     series = read_series(path)
     np.testing.assert_array_equal(series.values[:, 0], [n - 3.25 if n in kept else np.nan for n in range(24)])
-    assert any("have no row" in text for text in series.notes)
+    assert any("that have no row" in text for text in series.notes)
     series.write(path, np.array([[-0.5]]))
     assert path.read_text().splitlines()[1].split(marks[0]) == [
         "site A",
@@ -95,10 +105,16 @@ def test_any_text_is_read_or_refused(tmp_path_factory, junk):
         (",a\n0,1\n1,2\n2,3\n", ["a"], ["3,9"]),
         ('"a","b"\n"1",5,1\n"2",6,1\n"3",7,2\n', ["a", "b"], ["4,9,9"]),
         (
-            "Date;Time;=kW\n16/12/2006;23:00;4,2\n17/12/2006;00:00;5,3\n17/12/2006;01:00;\n",
+            "Date;Time;=kW\n16/12/2006;23:00;4,2\n17/12/2006;00:00;5,3\n17/12/2006;01:00;6\n17/12/2006;02:00;\n",
             ["=kW"],
             ["17/12/2006;02:00;9"],
         ),
+        ("id,a\n1,5\n2,6\n3,7\n", ["a"], ["4,9"]),
+        ("id,timestamp,storeID,a\n1,60,007,5\n2,120,007,6\n3,180,007,7\n", ["a"], [",240,007,9"]),
+        ("No,year,month,a\n1,2020,10,5\n2,2020,11,6\n3,2020,12,7\n", ["a"], [",2021,1,9"]),
+        ("Year,Quarter,a\n2020,2,5\n2020,3,6\n2020,4,7\n", ["a"], ["2021,1,9"]),
+        ("Date,Hour,a\n2020-01-31,22,5\n2020-01-31,23,6\n2020-01-31,24,7\n", ["a"], ["2020-02-01,1,9"]),
+        ('t,a,b\n,USD,share\n1,"$1,200",5%\n2,.,6%\n3,$7,7%\n', ["a", "b"], ["4,9,900%"]),
     ],
 )
 def test_tables_without_dates_or_headings_and_with_a_column_for_the_hour(text, names, last, tmp_path):
@@ -122,6 +138,34 @@ def test_tables_without_dates_or_headings_and_with_a_column_for_the_hour(text, n
 def test_times_that_make_no_series_are_named(stamps, problem, tmp_path):
     with pytest.raises(InputError, match=problem):
         read_series(table(tmp_path / "in.csv", stamps))
+
+
+def test_a_long_table_gives_a_series_for_each_key_and_comes_back_long(tmp_path):
+    rows = [f"{site},{2000 + n},{n % 2},{size + n}" for site, size in (("Oslo", 0), ("Bern", 10)) for n in range(6)]
+    (path := tmp_path / "in.csv").write_text("\n".join(["site,year,sale,y", *rows[:-1], rows[-1].upper()]))
+    series = read_series(path)
+    assert series.names == ["Oslo sale", "Oslo y", "Bern sale", "Bern y"]
+    assert series.values[:, 3].tolist() == list(range(10, 16))
+    series.write(path, np.array([[0, 6.5, 1, 123456789012]]))
+    assert path.read_text().splitlines()[1:] == ["Oslo,2006,0,6.5", "Bern,2006,1,123456789012"]
+    path.write_text("site,2001,2002,2003,2004\na,1,2,3,4\nb,2,3,4,5\n")
+    with pytest.raises(InputError, match="Transpose"):
+        read_series(path)
+
+
+def test_the_forecast_follows_the_last_row_of_a_slow_clock_and_uneven_rows_can_be_taken_in_order(tmp_path):
+    stamps = pd.Timestamp("2020-01-01") + pd.to_timedelta((60.4 * np.arange(301)).round(), "s")
+    series = read_series(table(tmp_path / "in.csv", stamps))
+    assert series.grid.written(np.array([301])) == [str(stamps[-1] + pd.Timedelta(60, "s"))]
+    assert len(read_series(table(tmp_path / "in.csv", stamps[[0, 1, 2, 300]]), time="none").values) == 4
+
+
+def test_constant_columns_do_not_thin_the_errors_and_the_shortest_table_is_forecast():
+    noise = np.random.default_rng(0).standard_normal((14, 1))
+    alone, beside = (forecast(x, 1, updates=1) for x in (noise, np.c_[noise, np.ones((14, 3))]))
+    assert beside.ridge_mse == pytest.approx(alone.ridge_mse)
+    with pytest.raises(InputError, match="any forecast needs 14"):
+        forecast(noise[1:], 1)
 
 
 def test_ridge_is_scikit_learns_and_no_input_sees_its_target(monkeypatch):

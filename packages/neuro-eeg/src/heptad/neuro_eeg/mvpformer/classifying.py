@@ -15,7 +15,7 @@ from ..trials import Trials
 from . import sources
 from .corpus import clips_at_rate
 from .model import Model, as_model
-from .scanning import applied
+from .scanning import applied, not_carried
 from .scoring import channels_for, clip_logits, levels_for
 from .windows import by_subject, survey
 
@@ -55,9 +55,9 @@ def classify(
 ) -> Classification:
     """Cut the data as the model's training data were cut, and classify each window alone."""
     model = as_model(model, device, needs="classes")
-    return classify_trials(
-        model, sources.clips(data, cutting(model, preparation), reading or Reading(), labelled=False), keep
-    )
+    trials = sources.clips(data, cutting(model, preparation), reading or Reading(), labelled=False)
+    result = classify_trials(model, trials, keep)
+    return replace(result, notes=(*not_carried(model, preparation), *result.notes))
 
 
 def cutting(model: Model, given: Preparation | None) -> Preparation:

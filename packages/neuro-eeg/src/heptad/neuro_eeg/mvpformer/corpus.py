@@ -18,7 +18,7 @@ from ..wording import listed, natural
 from .design import Design
 from .intervals import overlap
 from .sources import Marked
-from .windows import MOST_CLIPS, Signals, Survey, Windows, at_length, narrowed, survey
+from .windows import MOST_CLIPS, Signals, Survey, Unusable, Windows, at_length, narrowed, survey
 
 MOST_CACHED = 1 << 30  # bytes
 SHARE = 0.2
@@ -103,7 +103,7 @@ def clips_at_rate(trials: Trials, design: Design) -> Signals:
     if not count:
         raise InputError(
             f"{trials.name or 'the data'}: the windows last {trials.seconds:g} s, "
-            f"and one segment of the model lasts {design.segment / design.rate:g} s"
+            f"and one segment of the model lasts {design.segment / design.rate:g} s; training sets that by --segment"
         )
     used = min(trials.signals.shape[-1], round(count * design.segment / design.rate * trials.sfreq))
     blocks = np.array_split(trials.signals[..., :used], max(1, min(len(trials), trials.signals.size >> 22)))
@@ -141,27 +141,37 @@ def _steps(design: Design, windows: Windows) -> int:
 
 def of_recordings(recordings: Sequence[Marked], preparation: Preparation, design: Design, *, labelled: bool) -> Corpus:
     """Cut recordings into stretches. One that touches a seizure has the class 1."""
-    groups, rows, notes, events = [], [], [], 0
-    for owner, marked in enumerate(recordings):
+    groups, rows, notes, events, used = [], [], [], 0, list[Marked]()
+    for marked in recordings:
         windows = Windows(marked.recording, preparation, design.seconds, design.step * design.segment)
-        found = _surveys(windows.sample(), design, marked.recording.file)
+        try:
+            found = _surveys(windows.sample(), design, marked.recording.file)
+        except Unusable as error:
+            if not used and marked is recordings[-1]:
+                raise
+            notes.append(f"{error} It was left out.")
+            continue
+        used.append(marked)
         groups.append(Group(found, windows=windows, seizures=marked.marks.times))
         length = _steps(design, windows) * design.seconds
         onsets = length * np.arange(int(marked.recording.seconds / length + 1e-6), dtype=np.float64)
         # A seizure's number, counted over all recordings, or -1
         nearest = events + np.searchsorted(marked.marks.times[:, 1], onsets + 1e-6)
         touched = np.where(overlap(onsets, length, marked.marks.times), nearest, -1)
-        rows.append(np.stack([np.full(len(onsets), owner), onsets, touched]))
+        rows.append(np.stack([np.full(len(onsets), len(used) - 1), onsets, touched]))
         events += len(marked.marks.times)
-        notes += [*marked.recording.notes, *marked.marks.notes, *windows.notes]
+        notes += [*marked.marks.notes, *windows.notes]
     table = np.hstack(rows)
     owners, seizures = table[0].astype(np.intp), table[2].astype(np.intp)
-    split, how = _held_out(recordings, owners, seizures)
+    split, how = _held_out(used, owners, seizures)
     labels = (seizures >= 0).astype(np.intp)
     for part, name in ((TRAIN, "train"), (VALIDATION, "validate")):
         if len(set(labels[split == part].tolist())) < 1 + labelled:
             lacking = "signal" if not labelled else "background" if labels[split == part].any() else "seizure"
-            raise InputError(f"{recordings[0].recording.file}: there is too little {lacking} to {name} on")
+            raise InputError(
+                f"{used[0].recording.file}: there is too little {lacking} to {name} on. The signal is divided in "
+                f"stretches of {CONTEXTS * design.context * design.segment / design.rate:g} s, which --context sets"
+            )
     classes = ("bckg", "sz") * labelled
     return Corpus(design, groups, owners, table[1], labels, split, classes, preparation, (*notes, how))
 

@@ -14,6 +14,7 @@ CHOICES = {
     "attention": ("parallel", "plain"),
     "pooling": ("mean", "concat"),
 }
+LEAST = {"segment": 2, "window": 0, "lags": 0}
 MOST = {"segment": 8192, "layers": 256, "context": 4096, "lags": 4096, "channels": 4096}
 
 
@@ -44,13 +45,14 @@ class Design:
             if getattr(self, name) not in choices:
                 raise InputError(f"{name} {getattr(self, name)!r} is not known; choose {', '.join(choices)}")
         for name in (entry.name for entry in fields(self) if entry.type is int):
-            value, least, most = getattr(self, name), int(name not in ("window", "lags")), MOST.get(name, 16_384)
+            value, least, most = getattr(self, name), LEAST.get(name, 1), MOST.get(name, 16_384)
             if not (isinstance(value, int) and least <= value <= most):
                 raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
         if not self.terms or set(self.terms) - set(TERMS):
             raise InputError(f"terms are one or more of {', '.join(TERMS)}, not {','.join(self.terms)!r}")
-        if self.width % self.heads or self.heads % self.kv_heads:
-            raise InputError("width must be a multiple of heads, and heads of kv_heads")
+        for whole, part in (("width", "heads"), ("heads", "kv_heads")):
+            if getattr(self, whole) % (count := getattr(self, part)):
+                raise InputError(f"{whole} must be a multiple of the {count} {part}, not {getattr(self, whole)}")
         if not (0 < self.rate < math.inf and 0 <= self.dropout < 1):
             raise InputError("rate must be positive, and dropout from 0 to below 1")
 

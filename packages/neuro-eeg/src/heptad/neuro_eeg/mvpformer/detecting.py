@@ -1,7 +1,7 @@
 """Finding the seizures in a recording."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
@@ -16,11 +16,11 @@ from heptad.shared.files import PathLike
 from ..preparation import Preparation, Reading
 from ..recordings.recording import Recording
 from ..recordings.sources import Source
-from ..wording import counted, listed
+from ..wording import condensed, counted, listed
 from . import sources
-from .events import Event, Rule, threshold_for, write_events
+from .events import DAY, Event, Rule, threshold_for, write_events
 from .intervals import Times
-from .scanning import Scanner, applied, open_detector
+from .scanning import Scanner, applied, not_carried, open_detector
 
 if TYPE_CHECKING:
     from .model import Model
@@ -81,9 +81,9 @@ def detect(
     """Scan a file or a `Raw` with a model, or with "line-length", in bounded memory.
 
     The threshold is a probability, 0.5 by default. `false_alarms` sets it instead, to give at most that many events a
-    day away from the marked seizures of `background`, or else of the recording itself. `keep` is how many channels
-    decide, or 0 for all. Scores are averaged over `smooth` seconds, runs `gap` apart are joined, and those under
-    `shortest` are dropped.
+    day away from the marked seizures of `background`, which may be a folder, or else of the recording itself. `keep` is
+    how many channels decide, or 0 for all. Scores are averaged over `smooth` seconds, runs `gap` apart are joined, and
+    those under `shortest` are dropped.
     """
     rule, reading = Rule(smooth, gap, shortest), reading or Reading()
     check_threshold(threshold)
@@ -95,25 +95,37 @@ def detect(
     steps = applied(detector, preparation)
     found = sources.one_recording(recording, reading)
     scanner = Scanner.of(detector, found[0], steps, keep)
-    other = found if background is None else sources.one_recording(background, reading)
-    marks = None if false_alarms is None else sources.marked([other], seizures, steps)[0].marks
+    others = [found] if background is None else sources.continuous(background, Preparation(), reading)
+    if not others:
+        raise InputError("--background holds labelled windows, and false alarms are counted in continuous recordings")
+    quiet = [] if false_alarms is None else sources.marked(others, seizures, steps)
     onsets, odds = scanner.together(on_progress)
-    step, notes = scanner.windows.seconds, scan_notes(scanner)
+    step, notes = scanner.windows.seconds, not_carried(detector, preparation) + scan_notes(scanner)
     odds, level = rule.smoothed(onsets, step, odds), float(logit(threshold or 0.5))
-    if false_alarms is not None and marks is not None:
-        times, quiet = onsets, odds
+    if false_alarms is not None:
+        scans = [(onsets, odds)]
         if background is not None:
-            times, quiet = Scanner.of(detector, other[0], steps, keep).together(on_progress)
-            quiet = rule.smoothed(times, step, quiet)
-        level, days = threshold_for(false_alarms, times, step, quiet, marks.times, rule)
-        notes += marks.notes
-        if background is None and not marks.source:
+            raw = (Scanner.of(detector, one.recording, steps, keep).together(on_progress) for one in quiet)
+            scans = [(times, rule.smoothed(times, step, each)) for times, each in raw]
+        level, days = _pooled_threshold(false_alarms, quiet, scans, step, rule)
+        notes += condensed((text for one in quiet for text in one.marks.notes), (one.recording.file for one in quiet))
+        if background is None and not quiet[0].marks.source:
             notes.append(
                 "No seizure is marked, so every event counted as false. --background names other signal to count on."
             )
         if 0 < false_alarms * days < 3:
             notes.append(f"{24 * days:.2g} h of signal are too few to measure {false_alarms:g} false alarms a day.")
     return decide(scanner, onsets, odds, level, rule, notes)
+
+
+def _pooled_threshold(
+    per_day: float, recordings: Sequence[sources.Marked], scans: Sequence[tuple[Times, Times]], step: float, rule: Rule
+) -> tuple[float, float]:
+    """Lay the recordings a day apart, so that no event spans two, and return `threshold_for` them all."""
+    shifts = np.cumsum([0, *(one.recording.seconds + rule.gap + DAY for one in recordings[:-1])])
+    onsets = np.concatenate([times + shift for (times, _), shift in zip(scans, shifts, strict=True)])
+    marks = np.concatenate([one.marks.times + shift for one, shift in zip(recordings, shifts, strict=True)])
+    return threshold_for(per_day, onsets, step, np.concatenate([odds for _, odds in scans]), marks, rule)
 
 
 def check_threshold(threshold: float | None) -> None:

@@ -42,6 +42,8 @@ def plot_detection(result: "Detection", marked: NDArray[np.float64] | None = Non
     times = _extremes(result.onsets + result.step / 2, size) / unit
     whole.plot(times, _extremes(result.scores, size), color="0.2", linewidth=0.8)
     whole.axhline(result.threshold, color="0.5", linestyle=":")
+    for time in result._scanner.windows.recording.events.breaks()[:COLUMNS] / unit:
+        whole.axvline(time, color="0.7", linestyle="--", linewidth=0.8)
     found = np.array([(event.onset, event.onset + event.duration) for event in result.events]).reshape(-1, 2)
     for spans, y, colour, label in ((found, 1.07, OURS, "found"), (marked, 1.17, MARKED, "marked")):
         if spans is not None and len(spans):
@@ -108,18 +110,21 @@ def plot_evaluation(result: "Evaluation") -> Figure:
                 *roc_curve(truth, scores)[:2], color=OURS if name == "model" else RIVAL, label=f"{name}, AUC {area:.3f}"
             )
             axes.legend(loc="lower right", frameon=False)
+    if not axes.lines:
+        axes.set_title("No curve: that needs windows with and without seizures", fontsize=10)
     axes.plot([0, 1], [0, 1], color="0.7", linestyle=":")
     axes.set(xlabel="share of other windows above the threshold", ylabel="share of seizure windows above it")
     return figure
 
 
-def plot_training(history: Sequence[Mapping[str, float]]) -> Figure:
-    """Draw the loss in training and on validation."""
+def plot_training(history: Sequence[Mapping[str, float]], best: int) -> Figure:
+    """Draw the loss in training and on validation, and the update whose weights were kept."""
     figure = Figure(figsize=(6.5, 4), layout="constrained")
     axes = figure.subplots()
     for key, label, colour in (("loss", "training", "0.5"), ("validation_loss", "validation", OURS)):
         axes.plot([row["update"] for row in history], [row[key] for row in history], ".-", color=colour, label=label)
-    axes.set(xlabel="updates", ylabel="cross-entropy", ylim=(0, None))
+    axes.axvline(best, color="0.7", linestyle=":", label="the weights kept")
+    axes.set(xlabel="updates", ylabel="cross-entropy", xlim=(0, None), ylim=(0, None))
     axes.legend(frameon=False)
     return figure
 
@@ -128,7 +133,7 @@ def plot_forecast(result: "Forecast") -> Figure:
     """Draw the last steps of the first few series, and both forecasts."""
     series, horizon = result._series, len(result.values)
     count, steps = min(MOST_SERIES, len(series.names)), len(series.values)
-    figure = Figure(figsize=(11, 1.2 + 1.15 * max(2, count)), layout="constrained")
+    figure = Figure(figsize=(11, 1.2 + 1.3 * max(2, count)), layout="constrained")
     past = np.arange(max(0, steps - max(result.lookback, 2 * horizon)), steps)
     panels = figure.subplots(count, sharex=True, squeeze=False)[:, 0]
     for place, axes in enumerate(panels):
@@ -140,6 +145,9 @@ def plot_forecast(result: "Forecast") -> Figure:
             axes.plot(
                 frame.index, frame.iloc[:, place], color=colour, linewidth=1, marker="." * (horizon < 30), label=label
             )
-        axes.set_ylabel(_plain(series.names[place])[:18])
+        axes.axvline(result.values.index[0], color="0.8", linewidth=0.8, zorder=0)
+        axes.set_title(_plain(series.names[place]), loc="left", fontsize=9, pad=3)
+    if count < len(series.names):
+        panels[0].set_title(f"the first {count} of {len(series.names):,} series", loc="right", fontsize=9, pad=3)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     return figure

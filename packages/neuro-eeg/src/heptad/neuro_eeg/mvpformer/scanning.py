@@ -1,7 +1,7 @@
 """The log odds of a seizure along a recording, by a model or by line length."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +13,7 @@ from heptad.shared.files import PathLike
 from ..preparation import Preparation
 from ..recordings.cutting import is_average
 from ..recordings.recording import Recording
+from ..wording import listed
 from .intervals import Times
 from .windows import Signals, Survey, Windows, survey
 
@@ -41,13 +42,35 @@ def line_length_odds(signals: Signals, found: Survey) -> NDArray[np.float32]:
 
 
 def applied(model: "Model | None", given: Preparation | None) -> Preparation:
-    """Return the model's filters and an average reference, with the changes given. No channel's name carries over."""
-    if model is None:
-        return given or Preparation()
-    own = model.preparation
+    """Return the model's filters and an average reference, with the changes given. The reference "none" takes it off.
+
+    Channels' names carry over only where the head is tied to one montage.
+    """
+    given, own = given or Preparation(), model.preparation if model else Preparation()
+    if model and model.channels:
+        steps = Preparation(band=own.band, notch=own.notch, reference=own.reference, channels=own.channels)
+    else:
+        steps = Preparation(band=own.band, notch=own.notch, reference=("average",) if _averages(own) else None)
+    steps = steps.updated(given)
+    return replace(steps, reference=None) if given.reference == ("none",) else steps
+
+
+def _averages(own: Preparation) -> bool:
     # Trials write an average out as the names of its channels.
-    reference = ("average",) if is_average(own) or len(own.reference or ()) > 2 else None
-    return Preparation(band=own.band, notch=own.notch, reference=reference).updated(given or Preparation())
+    return is_average(own) or len(own.reference or ()) > 2
+
+
+def not_carried(model: "Model | None", given: Preparation | None) -> list[str]:
+    """Tell of the channels that the model's training named, unless the user has named others."""
+    if model is None or model.channels:
+        return []
+    own, given = model.preparation, given or Preparation()
+    named = {"channels": own.channels, "reference": None if _averages(own) else own.reference}
+    return [
+        f"The model was trained with --{flag} {listed(names, 6)}; pass that again if it applies here."
+        for flag, names in named.items()
+        if names and not getattr(given, flag)
+    ]
 
 
 @dataclass(frozen=True)
@@ -63,6 +86,8 @@ class Scanner:
     def of(cls, model: "Model | None", recording: Recording, preparation: Preparation, keep: int) -> "Scanner":
         if not (isinstance(keep, int) and keep >= 0):
             raise InputError(f"keep must be a number of channels, or 0 for all, not {keep!r}")
+        if is_average(preparation) and len(preparation.channels or recording.channels) == 1:
+            raise InputError(f"{recording.file}: one channel less its own average is nothing; pass --reference none")
         if model is None:
             windows = Windows(recording, preparation, 1.0, None)
             found = survey(windows.sample(), None, recording.file)

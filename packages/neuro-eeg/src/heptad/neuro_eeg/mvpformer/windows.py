@@ -1,5 +1,6 @@
 """A recording as consecutive windows, a piece at a time, and what is usual in it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,11 +12,13 @@ from scipy.fft import dct, idct
 from heptad.shared import InputError
 
 from ..preparation import Preparation
+from ..recordings.cleaning import filter_notes
 from ..recordings.cutting import cut, pick_channels
 from ..recordings.events import Events
 from ..recordings.recording import Origin, Recording
 from ..signals import resample
 from ..trials import Trials
+from ..wording import listed
 from .intervals import Times
 
 Signals = NDArray[np.float32]
@@ -28,6 +31,10 @@ FAINT = 1 / 3  # of the median line length. Below it, an electrode is taken to h
 FLAT = 1e-6  # of the largest channel's deviation
 
 
+class Unusable(InputError):
+    """A recording has no signal to work on. Among several, it is passed over."""
+
+
 @dataclass(frozen=True)
 class Windows:
     """Windows of `seconds` from a recording. With `samples`, each is resampled to that many."""
@@ -37,6 +44,13 @@ class Windows:
     seconds: float
     samples: int | None
     notes: dict[str, None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        recording, steps = self.recording, self.preparation
+        told = [*recording.notes, *pick_channels(recording, steps, None).notes, *filter_notes(recording.sfreq, steps)]
+        if idle := [f"--{name}" for name in ("window", "length", "resample") if getattr(steps, name)]:
+            told.append(f"Not used, since the detector sets the windows and the rate: {listed(idle)}.")
+        self.notes.update(dict.fromkeys(told))
 
     @property
     def channels(self) -> list[str]:
@@ -49,7 +63,7 @@ class Windows:
         steps = replace(self.preparation, events=None, window=None, length=self.seconds, resample=None)
         for trials in cut(part, steps, labelled=False):
             if spans is None:
-                self.notes.update(dict.fromkeys(text.replace("trial", "window") for text in trials.notes))
+                self.notes.update(dict.fromkeys(re.sub(r"\btrial(?=s? )", "window", text) for text in trials.notes))
             signals = at_length(trials.signals, self.samples) if len(trials) else trials.signals
             edges = np.flatnonzero(self.breaks(trials.onsets)) + 1
             yield from zip(np.split(trials.onsets, edges), np.split(signals, edges), strict=True) if len(trials) else ()
@@ -67,8 +81,9 @@ class Windows:
             starts = np.linspace(0, total - length, int(min(STRETCHES, total // length)))
             spans = np.stack([starts, starts + length], 1)
         if not (pieces := [signals for _, signals in self.read(spans)]):
-            why = " ".join(text for text in self.notes if "dropped" in text) or f"It lasts {total:g} s."
-            raise InputError(f"{self.recording.file}: gives no window of {self.seconds:g} s. {why}")
+            lost = "Its signal is missing, marked as bad or rejected; --channels leaves out a dead channel."
+            why = lost if total >= self.seconds else f"It lasts {total:g} s."
+            raise Unusable(f"{self.recording.file}: gives no window of {self.seconds:g} s. {why}")
         return np.concatenate(pieces)
 
 
@@ -109,7 +124,7 @@ def survey(windows: Signals, segment: int | None, where: str) -> Survey:
     table = np.array(rows)
     live = table[:, 0] > table[:, 0].max() + np.log(FLAT)
     if not live.any():
-        raise InputError(f"{where}: every channel is flat")
+        raise Unusable(f"{where}: every channel is flat.")
     return Survey(np.where(live[:, None], table[:, :2], 0).astype(np.float32), live, table[:, 2])
 
 

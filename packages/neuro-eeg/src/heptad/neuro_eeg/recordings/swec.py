@@ -33,7 +33,7 @@ def _opened(path: Path) -> Iterator[Any]:
             yield file
     except InputError:
         raise
-    except (OSError, KeyError, TypeError, ValueError) as error:
+    except (OSError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"{path}: is damaged, or is not in SWEC's layout of HDF5 ({error})") from None
 
 
@@ -78,11 +78,14 @@ def open_swec(path: Path, name: str, reading: Reading) -> Recording:
 
 
 def _seizures(table: Any, path: Path) -> Events:
-    if table.size > MOST_SEIZURES or (table.size and not {"onsets", "offsets"} <= set(table.dtype.names or ())):
-        raise InputError(f"{path}: {SEIZURES} must be a table with the fields onsets and offsets")
-    if not table.size:
+    """Read a table of onsets and offsets, or a group with an array of each."""
+    grouped = isinstance(table, h5py.Group)
+    if not (grouped or table.size):
         return Events.of()
+    fields, parts = (set(table), table.values()) if grouped else (set(table.dtype.names or ()), [table])
+    if not {"onsets", "offsets"} <= fields or max(getattr(part, "size", 0) for part in parts) > MOST_SEIZURES:
+        raise InputError(f"{path}: {SEIZURES} must be a table with the fields onsets and offsets")
     onsets, offsets = (np.asarray(table[field], np.float64).ravel() for field in ("onsets", "offsets"))
-    if not (np.isfinite(offsets) & (offsets >= onsets)).all():
+    if onsets.shape != offsets.shape or not (np.isfinite(offsets - onsets) & (offsets >= onsets)).all():
         raise InputError(f"{path}: in {SEIZURES}, a seizure ends before it starts, or has no time")
     return Events.of(onsets, offsets - onsets, "sz")

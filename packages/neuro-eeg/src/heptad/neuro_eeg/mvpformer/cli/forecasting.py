@@ -12,7 +12,7 @@ from heptad.shared.files import check_outputs
 from heptad.shared.pictures import save_figure
 
 from ...cli.options import Device
-from ...wording import listed
+from ...wording import counted, listed
 from ..design import TERMS
 from .options import Minutes, tell
 
@@ -25,7 +25,8 @@ def forecast(
     out: Annotated[Path, typer.Option(metavar="forecast.csv", help="Write the forecast, in the table's own columns.")],
     lookback: Annotated[int | None, typer.Option(help="Steps that a forecast sees.", show_default="up to 336")] = None,
     time: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The column of time.", show_default="the first of dates")
+        str | None,
+        typer.Option(metavar="COLUMN", help="The column of time, or none.", show_default="the first of dates"),
     ] = None,
     day_first: Annotated[
         bool | None,
@@ -69,7 +70,7 @@ def forecast(
     names = list(result.values.columns)
     shown = {
         "series": listed(names),
-        "forecast": f"{horizon:,} steps of {result.step}, from the last {result.lookback:,}",
+        "forecast": f"{counted(horizon, 'step')} of {result.step}, from the last {result.lookback:,}",
         "validation MSE": f"{result.validation_mse:.4g}",
         "ridge's MSE": f"{result.ridge_mse:.4g}",
         "written": f"{out}" + ", by ridge regression" * ridge,

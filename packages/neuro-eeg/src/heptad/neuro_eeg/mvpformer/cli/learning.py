@@ -141,7 +141,7 @@ def _run(verb: str, given: dict[str, Any]) -> None:
     if plot:
         from ..plots import plot_training
 
-        save_figure(plot_training(run["history"]), plot)
+        save_figure(plot_training(run["history"], run["best_update"]), plot)
     if run["stopped"] == "interrupt":
         note("Stopped early. The best model so far is saved, and --resume goes on.")
     table, record = _described(model, out)

@@ -24,6 +24,10 @@ Seizures = Annotated[
         show_default="beside the file, or its annotations",
     ),
 ]
+Seizure = Annotated[
+    str | None,
+    typer.Option(metavar="CLASS", help="The windows' label that is a seizure.", show_default="1, sz or ictal"),
+]
 Keep = Annotated[
     int, typer.Option(min=0, help="Decide by this many channels, the best by variance and kurtosis. 0 is all.")
 ]
@@ -40,10 +44,14 @@ def tell(notes: Iterable[str]) -> None:
 def guard(
     outputs: Iterable[Path | None], data: Iterable[Path | None], reading: Reading, *others: Path | str | None
 ) -> None:
-    """Refuse outputs that would replace a recording, a table of seizures, or a model's files."""
+    """Refuse outputs that would replace a recording, a table of seizures, or a model's files. Detections may go."""
+    from ..seizure_tables import is_detection
     from ..sources import files_read
 
+    outputs = list(outputs)
+    earlier = {path.name for path in outputs if path and path.is_file() and is_detection(path)}
     inputs = [file for source in data if source for file in files_read(source, reading)]
+    inputs = [file for file in inputs if file.name not in earlier or not is_detection(file)]
     for other in (Path(each) for each in others if each):
         inputs += [other / "config.json", other / "model.safetensors"] if other.is_dir() else [other]
     check_outputs(outputs, inputs=inputs)

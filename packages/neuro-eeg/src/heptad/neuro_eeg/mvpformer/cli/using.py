@@ -14,7 +14,7 @@ from heptad.shared.pictures import save_figure
 from ...cli.options import Data, Device, data_options, option
 from ...preparation import Preparation, Reading
 from ...wording import counted, listed
-from .options import EVENTS, Detector, Gap, Keep, Seizures, Shortest, Smooth, guard, scored, tell
+from .options import EVENTS, Detector, Gap, Keep, Seizure, Seizures, Shortest, Smooth, guard, scored, tell
 
 if TYPE_CHECKING:
     from ..detecting import Detection
@@ -32,7 +32,7 @@ def detect(
         float | None, option(EVENTS, "Set the threshold for this many a day.", metavar="PER_DAY")
     ] = None,
     background: Annotated[
-        Path | None, option(EVENTS, "Count false alarms in this recording.", default="RECORDING", metavar="FILE")
+        Path | None, option(EVENTS, "Count false alarms in this file or folder.", default="RECORDING", metavar="DATA")
     ] = None,
     seizures: Seizures = None,
     smooth: Smooth = 5.0,
@@ -86,11 +86,13 @@ def detect(
 
 def detection_report(result: "Detection") -> tuple[dict[str, object], dict[str, Any]]:
     def clock(seconds: float) -> str:
-        return f"{int(seconds // 3600)}:{int(seconds // 60 % 60):02}:{int(seconds % 60):02}"
+        whole = round(seconds)
+        return f"{whole // 3600}:{whole // 60 % 60:02}:{whole % 60:02}"
 
+    digits = 3 if result.threshold < 0.99 else 8
     table: dict[str, object] = {
         "scanned": f"{clock(result.seconds)} of {counted(len(result.channels), 'channel')}",
-        "found": f"{counted(len(result.events), 'seizure')} above a score of {result.threshold:.3g}",
+        "found": f"{counted(len(result.events), 'seizure')} above a score of {result.threshold:.{digits}g}",
     }
     for event in sorted(sorted(result.events, key=lambda e: -e.confidence)[:SHOWN], key=lambda e: e.onset):
         table[f"at {clock(event.onset)}"] = (
@@ -107,6 +109,7 @@ def evaluate(
     model: Detector,
     data: Data,
     seizures: Seizures = None,
+    seizure: Seizure = None,
     threshold: Annotated[float, option(EVENTS, "The score above which a window counts.", default=True)] = 0.5,
     smooth: Smooth = 5.0,
     gap: Gap = 10.0,
@@ -128,6 +131,7 @@ def evaluate(
             model,
             data,
             seizures=seizures,
+            seizure=seizure,
             threshold=threshold,
             keep=keep,
             smooth=smooth,

@@ -1,225 +1,217 @@
 """A table of series, on a regular grid of time, and the table of its forecast."""
 
-import csv
-import io
 import re
-from collections import Counter
+import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from heptad.shared import InputError
-from heptad.shared.files import PathLike, read_text
-from heptad.shared.tables import HEADER_ROWS, Table, write_table
+from heptad.shared.files import PathLike
+from heptad.shared.tables import Table, write_table
 
 from ...wording import counted, listed
-from . import calendars
+from .calendars import IN_ORDER, Grid, Places, looks_like_date
+from .sheets import NUMBER, read_sheet, words
+from .stamps import COUNTER, TIME, find_time, is_counter
 
-MOST_BYTES, MOST_VALUES = 1 << 29, 1 << 27
-_TIME = re.compile(r"(date|time|date ?time|time ?stamp|ds|t|year|month|day|week|step|index|period|epoch)?( \(.*\))?")
-_NUMBER = re.compile(r"[-+−]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?%?")
+MOST_VALUES = 1 << 27
 # Up to this share of the rows may repeat a time, as when the clocks go back.
 REPEATS = 0.02
+MOST_KEYS = 8  # the columns that are tried as those that tell a long table's series apart
 
 
 @dataclass(frozen=True)
 class Series:
-    """`values` is (steps, series), with NaN in the gaps. `columns` are their places among the table's `headings`."""
+    """`values` is (steps, series), with NaN in the gaps.
+
+    A wide table is one group of rows, and a long one has a group for each key. A series is a column within a group.
+    """
 
     values: NDArray[np.float64]
+    names: list[str]
+    owners: list[tuple[int, int]]  # each series's group and column
+    texts: list[dict[int, str]]  # for each group, what the forecast holds in the other columns
     headings: list[str]
-    columns: list[int]
-    grid: calendars.Grid
-    time: list[int]  # the columns that hold the time: none, one, or a date and a time of day
-    texts: dict[int, str]  # what the forecast holds in each other column
+    grid: Grid
+    time: list[int]  # the columns that hold the time
     where: str
-    delimiter: str = ","
-    decimal: str = "."
-    headed: bool = True
-    notes: tuple[str, ...] = ()
-
-    @property
-    def names(self) -> list[str]:
-        return [self.headings[column] for column in self.columns]
+    delimiter: str
+    decimal: str
+    percents: frozenset[int]  # the columns that are written with %
+    headed: bool
+    notes: tuple[str, ...]
 
     def write(self, path: PathLike, future: NDArray[np.float64]) -> None:
         """Write the steps after the last in the table's own columns and conventions."""
-        stamps, rows = self.grid.written(len(self.values) + np.arange(len(future))), []
-        for stamp, values in zip(stamps, future.tolist(), strict=True):
-            cells: dict[int, object] = dict(self.texts)
-            cells |= zip(self.time, stamp.split(" ", len(self.time) - 1) if self.time else (), strict=True)
-            cells |= {
-                place: _Number(f"{v:.8g}".replace(".", self.decimal))
-                for place, v in zip(self.columns, values, strict=True)
-            }
-            rows.append([_Number(c) if p in self.time else c for p, c in sorted(cells.items())])
-        table: list[Any] = [self.headings] * self.headed + rows
+        stamps = self.grid.written(len(self.values) + np.arange(len(future)))
+        blocks = np.full((len(self.texts), len(future), len(self.headings)), "", object)
+        for block, texts in zip(blocks, self.texts, strict=True):
+            block[:, list(texts)] = list(texts.values())
+        for step, stamp in enumerate(stamps if self.time else ()):
+            plain = stamp.replace(".", self.decimal) if re.fullmatch(r"-?\d+\.\d+", stamp) else stamp
+            blocks[:, step, self.time] = [_Number(part) for part in plain.split(" ", len(self.time) - 1)]
+        for (group, column), values in zip(self.owners, future.T.tolist(), strict=True):
+            blocks[group, :, column] = [self._written(value, column in self.percents) for value in values]
+        table = [self.headings] * self.headed + blocks.reshape(-1, len(self.headings)).tolist()
         write_table(path, table[0], table[1:], self.delimiter)
+
+    def _written(self, value: float, percent: bool) -> "_Number":
+        """Give eight digits, but all that a large number has before its point."""
+        value *= 100 if percent else 1
+        text = f"{value:.0f}" if 1e7 <= abs(value) < 1e16 else f"{value:.8g}"
+        return _Number(text.replace(".", self.decimal) + "%" * percent)
 
 
 @dataclass(frozen=True)
 class _Number:
     """A cell that is no user's text, so that its minus sign is not guarded."""
 
-    text: object
+    text: str
 
     def __str__(self) -> str:
-        return str(self.text)
+        return self.text
 
 
 def read_series(source: Any, *, time: str | None = None, day_first: bool | None = None) -> Series:
     """Read a CSV file, or a DataFrame. Without a column of time, the rows are taken as regular and in order."""
-    if hasattr(source, "to_csv"):
-        counting = source.index.dtype.kind in "iu" and source.index.name is None
-        table, headed = _table("the table", source.to_csv(index=not counting), ",", headed=True)
-    else:
-        text = read_text(source, limit=MOST_BYTES)
-        table, headed = _table(Path(source), text, _delimiter(text))
-    headings, notes = list(table.headings.values()), []
-    places, grid = _time(table, time, day_first)
-    numbers, texts = {}, {}
-    for place, key in enumerate(table.columns):
-        if place in places:
-            continue
-        cells = [cell for cell, blank in zip(table.columns[key], table.blanks(key), strict=True) if not blank]
-        if 2 * sum(bool(_NUMBER.fullmatch(re.sub(r"[\s'’]", "", cell))) for cell in cells) > len(cells):
-            numbers[place] = np.array(table.numbers(key))
-            if (wrong := np.abs(numbers[place]) > 1e100).any():
-                raise table.error(int(np.argmax(wrong)), key, "is too large")
-        else:
-            texts[place] = cells[0] if len(set(cells)) == 1 else ""
+    table, headed = read_sheet(source)
+    headings, columns, notes = list(table.headings.values()), list(table.columns.values()), []
+    places, grid = find_time(table, time, day_first)
+    if not places and time is None:
+        if headed and len(headings) > 4 and all(map(_is_time, headings[-4:])):
+            raise InputError(f"{table.path}: its times run along the header. Transpose it, so that each time is a row")
+        notes.append("No column holds dates, so the rows were taken as regular steps in order; --time names one.")
+    keys, groups = _groups(table, places, grid.places)
+    others = [place for place in range(len(headings)) if place not in places]
+    numbers = {p: found for p in others if p not in keys and (found := _numbers(table, str(p))) is not None}
     if not numbers:
         raise InputError(f"{table.path}: has no column of numbers to forecast; it has {listed(headings)}")
-    if empty := [headings[place] or f"column {place + 1}" for place, text in texts.items() if not text]:
-        notes.append(f"Not numbers, so left empty in the forecast: {listed(empty)}.")
-    if not places:
-        notes.append("No column holds dates, so the rows were taken as regular steps in order; --time names one.")
-    values = _on_grid(table, grid, places, np.stack(list(numbers.values()), 1), notes)
-    commas = any(re.fullmatch(r"[^.]*\d,\d+", cell) for place in numbers for cell in table.columns[str(place)][:200])
-    decimal = "," if commas and table.delimiter != "," else "."
-    where, told = str(table.path), (*grid.notes, *notes)
-    return Series(values, headings, list(numbers), grid, places, texts, where, table.delimiter, decimal, headed, told)
-
-
-def _rows(path: PathLike, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: is not a row of a CSV table ({error})") from None
-    return [(line, row) for line, row in rows if any(row) and not (row[0].startswith("#") and not any(row[1:]))]
-
-
-def _delimiter(text: str) -> str:
-    """Return the delimiter that most of the first rows have. A comma comes last, as it may be a decimal mark."""
-    head = [line for line in text[: 1 << 20].split("\n")[: 4 * HEADER_ROWS] if line.strip()]
-    unquoted = [re.sub(r'"[^"]*"', "", line) for line in head]
-    found = next((mark for mark in "\t;|," if 2 * sum(mark in line for line in unquoted) > len(head)), ",")
-    one_column = (
-        found == "," and head and "," not in head[0] and all(_NUMBER.fullmatch(line.strip()) for line in head[1:])
+    members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+    texts = [
+        {p: _common([columns[p][row] for row in rows[: 1 if p in keys else None]]) for p in others if p not in numbers}
+        for rows in members
+    ]
+    if empty := [headings[p] or f"column {p + 1}" for p in texts[0] if not any(own[p] for own in texts)]:
+        notes.append(f"No series, so left empty in the forecast: {listed(empty)}.")
+    if keys:
+        notes.append(f"The rows are {len(texts):,} groups by {listed(headings[p] for p in keys)}, forecast together.")
+    values = _on_grid(table, grid, places, groups, np.stack(list(numbers.values()), 1), notes)
+    known = ~np.isnan(values).all(0)
+    owners = [(group, column) for group in range(len(texts)) for column in numbers]
+    owners = [owner for owner, kept in zip(owners, np.ravel(known), strict=True) if kept]
+    names = [
+        " ".join([*(texts[group][p] for p in keys), *[headings[column]] * (len(numbers) > 1 or not keys)])
+        for group, column in owners
+    ]
+    shown = [cell for place in numbers for cell in columns[place][:200]]
+    commas = table.delimiter != "," and any("," in cell for cell in shown)
+    return Series(
+        values=values[:, known],
+        names=names,
+        owners=owners,
+        texts=texts,
+        headings=headings,
+        grid=grid,
+        time=places,
+        where=str(table.path),
+        delimiter=table.delimiter,
+        decimal="," if commas and not any(re.search(r",\d{3}[,.]", cell) for cell in shown) else ".",
+        percents=frozenset(place for place in numbers if any(cell.endswith("%") for cell in columns[place])),
+        headed=headed,
+        notes=(*grid.notes, *notes),
     )
-    return ";" if one_column and all(line.count(",") < 2 for line in head) else found
 
 
-def _table(path: PathLike, text: str, delimiter: str, headed: bool | None = None) -> tuple[Table, bool]:
-    """Return all columns, keyed by their places. Titles above the header are passed over."""
-    rows = _rows(path, text, delimiter)
-    if len(rows) < 3:
-        raise InputError(f"{path}: has {counted(len(rows), 'row')}, which is no series")
-    filled = Counter(sum(map(bool, row)) for _, row in rows).most_common(1)[0][0]
-    first = next(
-        n for n, (_, row) in enumerate(rows) if n >= HEADER_ROWS or 2 * sum(map(bool, row)) > filled or row[:1] == [""]
+def _is_time(heading: str) -> bool:
+    return bool(re.fullmatch(r"(19|20)\d\d", heading)) or looks_like_date(heading)
+
+
+def _common(cells: Sequence[str]) -> str:
+    """Return the text of a column that has only one."""
+    return texts.pop() if len(texts := set(cells) - {""}) == 1 else ""
+
+
+def _numbers(table: Table, key: str) -> NDArray[np.float64] | None:
+    """Return a column as a series, or None if it is text, or numbers that name things or count the rows."""
+    pairs = zip(table.columns[key], table.blanks(key), strict=True)
+    cells = ["" if blank or cell in (".", "..", "?") else re.sub(r"\s*[$€£¥]\s*", "", cell) for cell, blank in pairs]
+    filled, heading = list(filter(None, cells)), words(table.headings[key])
+    if 2 * sum(bool(NUMBER.fullmatch(re.sub(r"[\s'’]", "", cell))) for cell in filled) <= len(filled):
+        return None
+    names = re.search(r"\bid$", heading) and all(map(str.isdecimal, filled))
+    if names or (len(table.columns) > 1 and COUNTER.fullmatch(heading) and is_counter(cells)):
+        return None
+    values = np.array(replace(table, columns={key: cells}).numbers(key))
+    if (wrong := np.abs(values) > 1e100).any():
+        raise table.error(int(np.argmax(wrong)), key, "is too large")
+    return values
+
+
+def _repeats(slots: Places) -> int | None:
+    """Return how many rows fall in the slot of another, or None if they are too many."""
+    count = len(slots) - len(np.unique(slots))
+    return count if count <= max(1, REPEATS * len(slots)) else None
+
+
+def _groups(table: Table, time: Sequence[int], places: Places) -> tuple[tuple[int, ...], Places]:
+    """Return the fewest columns within whose groups no time repeats and most are there, and each row's group."""
+    if _repeats(places) is not None:
+        return (), np.zeros_like(places)
+    # Oslo and OSLO are one key, and a and A are two.
+    columns = [
+        [unicodedata.normalize("NFKC", c).casefold() if c[1:] else c for c in own] for own in table.columns.values()
+    ]
+    times = len(np.unique(places))
+    candidates = [
+        place
+        for place, (cells, heading) in enumerate(zip(columns, table.headings.values(), strict=True))
+        if place not in time and not TIME.fullmatch(words(heading)) and 1 < len(set(cells)) <= 2 * len(cells) / times
+    ]
+    for keys in (keys for count in (1, 2, 3) for keys in combinations(candidates[:MOST_KEYS], count)):
+        seen: dict[tuple[str, ...], int] = {}
+        groups = np.array([seen.setdefault(key, len(seen)) for key in zip(*(columns[p] for p in keys), strict=True)])
+        if len(seen) * times <= 2 * len(places) and _repeats(places * len(seen) + groups) is not None:
+            return keys, groups
+    row = int(np.setdiff1d(np.arange(len(places)), np.unique(places, return_index=True)[1])[0])
+    raise table.error(
+        row,
+        str(time[0]),
+        f"and {len(places) - times - 1:,} more repeat a time. Put the whole time in one column, and give each series "
+        "a column of its own",
     )
-    header, below = rows[first][1], rows[min(first + 1, len(rows) - 1)][1]
-    if headed is None:
-        counts = header == [str(number) for number in range(len(header))] and len(header) > 1
-        headed = counts or any(cell and cell not in below and not _is_value(cell) for cell in header)
-        # As pandas writes an index above columns that are called by numbers
-        headed = headed or (not header[0] and bool(below[0]))
-    rows = [(line, row) for line, row in rows[first + headed :] if not (headed and row == header)]
-    width = max(
-        len(row) - next(n for n, cell in enumerate(reversed(row)) if cell)
-        for row in (header, rows[0][1] if rows else header)
-    )
-    if headed and width == len(header) + 1 and len({len(row) for _, row in rows}) == 1:
-        header = ["", *header]  # as R writes a table with row names
-    header = [*header, *[""] * width][:width] if headed else [str(place + 1) for place in range(width)]
-    for line, row in rows:
-        if any(row[width:]):
-            raise InputError(f"{path}, line {line}: has {len(row)} cells under {width} headings")
-    if len(rows) < 2:
-        raise InputError(f"{path}: has no rows below its header")
-    columns = {str(place): [row[place] if place < len(row) else "" for _, row in rows] for place in range(width)}
-    table = Table(path, delimiter, [line for line, _ in rows], columns, dict(zip(columns, header, strict=True)), [])
-    table.drop_total("0", ())
-    return table, headed
-
-
-def _is_value(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell)) or cell.lower() in ("na", "nan", "null") or calendars.looks_like_date(cell)
-
-
-def _time(table: Table, named: str | None, day_first: bool | None) -> tuple[list[int], calendars.Grid]:
-    """Find the time: the column named, or the first of dates, or a first column whose heading says that it counts."""
-    headings = [re.sub(r"[\s_]+", " ", heading.casefold()) for heading in table.headings.values()]
-    columns = list(table.columns.values())
-    if named is not None:
-        if (name := re.sub(r"[\s_]+", " ", named.casefold())) not in headings:
-            raise InputError(f"{table.path}: has no column {named!r}; it has {listed(table.headings.values())}")
-        place = headings.index(name)
-    else:
-        dated = (n for n, cells in enumerate(columns) if calendars.looks_like_date(next(filter(None, cells), "0")))
-        counts = _TIME.fullmatch(headings[0]) and all(_NUMBER.fullmatch(cell) for cell in columns[0][:5])
-        place = next(dated, 0 if counts and len(columns) > 1 else -1)
-    if place < 0:
-        return [], calendars.of_numbers(np.arange(len(table.lines), dtype=np.float64))
-    cells, places = columns[place], [place]
-    clock = place + 1 < len(columns) and re.fullmatch(r"\d\d?:\d\d(:\d\d)?", columns[place + 1][0])
-    if clock and not re.search(r"[: ]", cells[0]):
-        cells, places = [" ".join(pair) for pair in zip(cells, columns[place + 1], strict=True)], [place, place + 1]
-    try:
-        if calendars.looks_like_date(cells[0]) or all(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", c) for c in cells):
-            return places, calendars.of_dates(cells, day_first)
-        if not _NUMBER.fullmatch(cells[0]):
-            raise calendars.Misfit(0, "is neither a date nor a number")
-        return places, calendars.of_numbers(np.array(table.numbers(str(place))))
-    except calendars.Misfit as error:
-        raise table.error(error.args[0], str(place), error.args[1]) from None
 
 
 def _on_grid(
-    table: Table, grid: calendars.Grid, time: Sequence[int], values: NDArray[np.float64], notes: list[str]
+    table: Table, grid: Grid, time: Sequence[int], groups: Places, values: NDArray[np.float64], notes: list[str]
 ) -> NDArray[np.float64]:
     """Put the rows in order, average those that repeat a time, and leave NaN where there is none."""
-    places, distinct = grid.places, len(np.unique(grid.places))
-    if (repeats := len(places) - distinct) > max(1, REPEATS * len(places)):
-        row = int(np.setdiff1d(np.arange(len(places)), np.unique(places, return_index=True)[1])[0])
-        raise table.error(
-            row, str(time[0]), f"and {repeats - 1:,} more repeat a time. Give each series a column of its own"
-        )
+    places, count = grid.places, int(groups.max()) + 1
     steps = int(places.max()) + 1
-    if steps > 2 * distinct:
+    if steps > 2 * len(np.unique(places)):
         order = np.argsort(places)
         row = int(order[1 + np.argmax(np.diff(places[order]))])
-        raise table.error(row, str(time[0]), f"ends the longest gap; over half of the steps of {grid.step} have no row")
-    if steps * values.shape[1] > MOST_VALUES:
+        problem = f"ends the longest gap; over half of the steps of {grid.step} have no row. {IN_ORDER}"
+        raise table.error(row, str(time[0]), problem)
+    if steps * count * values.shape[1] > MOST_VALUES:
         raise InputError(f"{table.path}: holds more than the limit of {MOST_VALUES:,} values")
-    sums, counts = np.zeros((2, steps, values.shape[1]))
-    np.add.at(sums, places, np.nan_to_num(values))
-    np.add.at(counts, places, ~np.isnan(values))
-    if (np.diff(places) < 0).any():
+    sums, counts = np.zeros((2, steps, count, values.shape[1]))
+    np.add.at(sums, (places, groups), np.nan_to_num(values))
+    np.add.at(counts, (places, groups), ~np.isnan(values))
+    # A table may list the times to come, with nothing in them yet.
+    used = 1 + int(np.flatnonzero(counts.any((1, 2)))[-1])
+    if count == 1 and (np.diff(places) < 0).any():
         notes.append("The rows were not in the order of time, and were sorted.")
-    if repeats:
-        notes.append(f"{counted(repeats, 'row')} with the time of another were averaged with it.")
-    if steps > distinct:
-        first = np.setdiff1d(np.arange(steps), places)[:1]
-        notes.append(
-            f"{counted(steps - distinct, 'step')} of {grid.step} have no row, the first at {grid.written(first)[0]}."
-        )
-    if blanks := int(np.isnan(values).sum()):
-        notes.append(f"{counted(blanks, 'cell')} are empty.")
-    return np.where(counts > 0, sums / counts.clip(1), np.nan)
+    if repeats := _repeats(places * count + groups):
+        notes.append(f"Rows with the time of another were averaged with it: {repeats:,}.")
+    if len(absent := np.setdiff1d(np.arange(used), places)):
+        notes.append(f"Steps of {grid.step} that have no row: {len(absent):,}, from {grid.written(absent[:1])[0]}.")
+    if blanks := int(np.isnan(values[places < used]).sum()):
+        notes.append(f"Empty cells: {blanks:,}.")
+    if used < steps:
+        notes.append(f"The table ends in {counted(steps - used, 'step')} without values; the forecast starts there.")
+    return np.where(counts > 0, sums / counts.clip(1), np.nan)[:used].reshape(used, -1)

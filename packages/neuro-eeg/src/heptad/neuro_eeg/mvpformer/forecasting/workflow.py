@@ -18,6 +18,7 @@ from .problem import Problem, fit_ridge
 from .series import Series, read_series
 
 LOOKBACK, UPDATES, SHARE = 336, 500, 0.2
+FEWEST = 14  # steps that `_problem` can divide
 MOST_STEPS = 8192  # of a lookback or a horizon; ridge regression holds their product
 
 
@@ -59,7 +60,8 @@ def forecast(
 ) -> Forecast:
     """Train on a CSV file or a DataFrame, with a series in each column, and forecast `horizon` steps past its end.
 
-    `lookback` is the steps that a forecast sees, `time` names the column of time, and `terms` are those of attention.
+    `lookback` is the steps that a forecast sees, `time` names the column of time or is "none", and `terms` are those
+    of attention. A long table, with a row for each time and key, gives a series for each key.
     """
     for name, value in (("horizon", horizon), ("lookback", 2 if lookback is None else lookback)):
         if not (isinstance(value, int | np.integer) and 1 + (name == "lookback") <= value <= MOST_STEPS):
@@ -75,7 +77,10 @@ def forecast(
     steps = len(series.values)
     last, index = problem.inputs(np.array([steps])), series.grid.at(steps + np.arange(horizon))
     futures = [predict(last)[0].T * problem.scale + problem.centre for predict in (network.predict, ridge)]
-    ours, theirs = (problem.errors(predict, held_out)[0] for predict in (network.predict, ridge))
+    # A constant is forecast without error, and would only thin the others' mean.
+    moving = problem.known & (np.nanmax(series.values, 0) > np.nanmin(series.values, 0))
+    scored = replace(problem, known=moving) if moving[problem.fitted :].any() else problem
+    ours, theirs = (scored.errors(predict, held_out)[0] for predict in (network.predict, ridge))
     if not np.isfinite([*futures[0].ravel(), ours, theirs]).all():
         raise ComputationError("the forecast is not finite")
     notes = list(series.notes)
@@ -88,6 +93,10 @@ def forecast(
     ]:
         notes.append(
             f"Most of the last {problem.lookback} steps are missing in {listed(stale)}: trust that forecast little."
+        )
+    if problem.lookback < horizon:
+        notes.append(
+            f"The forecast sees {problem.lookback} steps, and misses any longer cycle; --lookback sets how many."
         )
     if theirs < ours / 1.05:
         notes.append("Ridge regression did better on validation; --ridge writes its forecast instead.")
@@ -103,11 +112,13 @@ def _problem(series: Series, horizon: int, lookback: int | None) -> tuple[Proble
     """Hold out the last fifth, or more if the horizon needs it, and look back over at most a third of the rest."""
     steps = len(series.values)
     fitted = steps - max(round(SHARE * steps), horizon + max(2, horizon // 4))
-    lookback = lookback or max(2, min(LOOKBACK, (fitted - horizon) // 3))
+    lookback = lookback or max(2, min(LOOKBACK, (fitted - horizon) // 3, fitted - horizon - 8))
     if fitted - lookback - horizon < 8:
+        smaller = " or ".join(["--horizon"] * (horizon > 1) + ["--lookback"] * (lookback > 2))
+        remedy = f"pass a smaller {smaller}" if steps >= FEWEST else f"any forecast needs {FEWEST}"
         raise InputError(
             f"{series.where}: has {steps:,} steps, too few to learn {horizon:,} ahead from {lookback:,} back and to "
-            "validate that; pass a smaller --horizon" + " or --lookback" * (lookback > 2)
+            f"validate that; {remedy}"
         )
     problem = Problem.of(series.values, fitted, lookback, horizon)
     if not (problem.known[fitted:].any() and problem.known[lookback:fitted].any()):
