@@ -220,6 +220,18 @@ def test_a_head_that_is_tied_to_a_montage_gets_the_reference_that_it_was_trained
     np.testing.assert_allclose(*(classify(model, x).probabilities for x in (raw, raw.copy().pick(names))), atol=1e-6)
 
 
+def test_a_faint_noisy_stretch_is_no_seizure(detector, patient):
+    signals = patient.get_data()
+    signals[:, 4000:12_000] = 1e-6 * np.random.default_rng(0).standard_normal((6, 8000))
+    (event,) = detect(detector, mne.io.RawArray(signals, patient.info, verbose="error")).events
+    assert event.onset > 110
+
+
+def test_a_seizure_in_a_recordings_last_seconds_is_not_lost():
+    raw = synthetic_recording(32, 2, [(6, 3, [0]), (30.2, 1.8, [1])], sfreq=128)
+    assert "last fifth of the seizures" in train(raw, updates=1, **TINY).training["notes"][-1]
+
+
 def test_training_without_seizures_says_what_to_pass(patient):
     with pytest.raises(InputError, match=r"no seizure is marked.*--seizures"):
         train(patient.copy().set_annotations(None), updates=1, **TINY)

@@ -154,7 +154,12 @@ def of_recordings(recordings: Sequence[Marked], preparation: Preparation, design
         used.append(marked)
         groups.append(Group(found, windows=windows, seizures=marked.marks.times))
         length = _steps(design, windows) * design.seconds
-        onsets = length * np.arange(int(marked.recording.seconds / length + 1e-6), dtype=np.float64)
+        onsets = length * np.arange(1 + int(marked.recording.seconds / length + 1e-6), dtype=np.float64)
+        # What is left after the last whole stretch is worth its padding only if it holds a seizure.
+        if not (
+            overlap(onsets, length, marked.marks.times)[-1] and marked.recording.seconds - onsets[-1] >= design.seconds
+        ):
+            onsets = onsets[:-1]
         # A seizure's number, counted over all recordings, or -1
         nearest = events + np.searchsorted(marked.marks.times[:, 1], onsets + 1e-6)
         touched = np.where(overlap(onsets, length, marked.marks.times), nearest, -1)

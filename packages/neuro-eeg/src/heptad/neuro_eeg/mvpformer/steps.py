@@ -17,12 +17,15 @@ from ..trials import TRAIN, VALIDATION
 from .corpus import IGNORED, Corpus
 from .model import Model
 from .network.contrast import contrast, within
+from .network.tokens import log_amplitudes
 from .scoring import AT_ONCE, Stream, channels_for, levels_for, segments
 from .windows import narrowed
 
 WARM_UP = 0.1
 # The spread of an example's log gain, the share of updates with fewer channels, and of examples with a lower rate
 GAIN, THINNED, NARROWED = 0.4, 0.4, 0.3
+# The share of a detector's examples that are made fainter than usual and called background, and their lowest log level
+FADED, FAINTEST = 0.15, -2.5
 VALIDATED = 1 << 18  # tokens at most
 
 
@@ -112,7 +115,15 @@ class Learner:
             share = rng.choice(list(group.surveys)[1:] or [1.0]) if rng.random() < NARROWED else 1.0
             crop = narrowed(crop, share) * np.float32(rng.choice([-1, 1]) * np.exp(GAIN * rng.standard_normal()))
         levels = torch.from_numpy(levels_for(self.model, group.surveys[share])[None, channels])
-        return Examples(segments(crop, size), levels, torch.tensor(labels[None, round(start / size) :][:, :count]))
+        example = Examples(segments(crop, size), levels, torch.tensor(labels[None, round(start / size) :][:, :count]))
+        detects = self.model.seizure is not None and len(self.model.classes) == 2 and self.design.amplitude != "none"
+        return self._faded(example, rng) if self.recipe.vary and detects and rng.random() < FADED else example
+
+    def _faded(self, example: Examples, rng: np.random.Generator) -> Examples:
+        """Lost contact looks like nothing that a few hours of training hold, and must not pass for a seizure."""
+        excess = (log_amplitudes(example.x) - example.levels[:, None])[..., 1].mean(2).max()
+        labels = torch.where(example.labels == IGNORED, IGNORED, 1 - self.model.classes.index(self.model.seizure))
+        return Examples(example.x * (rng.uniform(FAINTEST, 0) - excess).clamp(max=0).exp(), example.levels, labels)
 
     def _held_out(self) -> Iterator[Examples]:
         """Yield the validation examples, or as many of each class, evenly spread, as the limit allows."""
