@@ -113,6 +113,11 @@ def test_neuro_eeg_alone_from_its_wheel(source, tmp_path):
     (tmp_path / "headset.csv").write_text("time,AF7,AF8\n" + rows)
     run(heptad, "eeg", "tokenize", "headset.csv", "--out", "tokens.npz", cwd=tmp_path)
     assert (tmp_path / "tokens.npz").read_bytes().startswith(b"PK")
+    (tmp_path / "headset_seizures.csv").write_text("onset,duration\n1,2\n")
+    assert (
+        json.loads(run(heptad, "mvp", "evaluate", "line-length", "headset.csv", "--json", cwd=tmp_path))["seizures"]
+        == 1
+    )
 
 
 def test_materials_alone_from_its_wheel(source, tmp_path):

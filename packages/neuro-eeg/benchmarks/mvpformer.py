@@ -1,6 +1,6 @@
 """MVPFormer beside braindecode, line length, plain attention and ridge: `make bench M=mvpformer ARGS="speed dog"`.
 
-Everything runs on one thread, in about 25 minutes. The detector's settings were chosen on the validation folds of
+Everything runs on one thread, in about half an hour. The detector's settings were chosen on the validation folds of
 Dog 1, each of which is another round's test fold. The forecaster's were chosen on ETTh1's rows before its test part.
 """
 
@@ -107,29 +107,31 @@ def pretrained():
     return timed(partial(pretrain, trials, updates=PRETRAINING, device="cpu"))
 
 
-def dog():
+def pooled(scores):
     file = np.load(ieeg("dog1/labelled.npz"))
-    fold, y, early = file["fold"], file["y"], file["latency"] < 5
+    y, early = file["y"], file["latency"] < 5
+    found = {"AUC": roc_auc_score(y, scores), "early AUC": roc_auc_score(y[early], scores[early])}
+    return found | {"F1": f1_score(y, scores > 0.5), "kappa": cohen_kappa_score(y, scores > 0.5)}
 
-    def pooled(scores):
-        found = {"AUC": roc_auc_score(y, scores), "early AUC": roc_auc_score(y[early], scores[early])}
-        return found | {"F1": f1_score(y, scores > 0.5), "kappa": cohen_kappa_score(y, scores > 0.5)}
 
-    def folds(start=False, **options):
-        """Test on fold k and validate on the next. What is usual comes from the whole file, or from the fold alone."""
-        (scores, alone), seconds, start = np.zeros((2, len(y))), 0, pretrained()[0] if start else None
-        for k in range(5):
-            data = clips(fold != k, split=fold[fold != k] == (k + 1) % 5)
-            model, cost = timed(partial(train, data, updates=UPDATES, start=start, device="cpu", **options))
-            scores[fold == k] = classify(model, clips()).probabilities[fold == k, 1]
-            alone[fold == k], seconds = classify(model, clips(fold == k)).probabilities[:, 1], seconds + cost
-        cost = {"minutes": seconds / 60, "weights": sum(p.numel() for p in model.network.parameters())}
-        return pooled(scores) | {f"{key}, fold alone": pooled(alone)[key] for key in ("AUC", "F1")} | cost
+def folds(start=False, four=False, **options):
+    """Test on fold k and validate on the next, or with `four` on the last fifth of all the others.
 
-    def line_length():
-        return pooled(evaluate("line-length", clips())._outputs["line-length"][1])
+    What is usual comes from the whole file, or from the test fold alone.
+    """
+    fold = np.load(ieeg("dog1/labelled.npz"))["fold"]
+    (scores, alone), seconds, start = np.zeros((2, len(fold))), 0, pretrained()[0] if start else None
+    for k in range(5):
+        data = clips(fold != k, split=-1 if four else fold[fold != k] == (k + 1) % 5)
+        model, cost = timed(partial(train, data, updates=UPDATES, start=start, device="cpu", **options))
+        scores[fold == k] = classify(model, clips()).probabilities[fold == k, 1]
+        alone[fold == k], seconds = classify(model, clips(fold == k)).probabilities[:, 1], seconds + cost
+    cost = {"minutes": seconds / 60, "weights": sum(p.numel() for p in model.network.parameters())}
+    return pooled(scores) | {f"{key}, fold alone": pooled(alone)[key] for key in ("AUC", "F1")} | cost
 
-    yield "line length", line_length
+
+def dog():
+    yield "line length", lambda: pooled(evaluate("line-length", clips())._outputs["line-length"][1])
     yield "from scratch", folds
     yield "plain attention", partial(folds, attention="plain")
     yield "pre-training", lambda: pretrained()[0].training["validation"] | {"minutes": pretrained()[1] / 60}
@@ -146,31 +148,42 @@ def bonn(sets):
     return Trials.of(x[:, None], 173.61, ["1"], labels=[name[0] for name in names], split=split)
 
 
-def transfer():
-    def untouched(**options):
-        """Train on Dog 1, and score windows of 1 s. Bonn's files are read together, as one subject's."""
-        model = train(clips(), updates=UPDATES, device="cpu", **options) if options else "line-length"
-        files = bonn("DE")
-        ends = np.round(173.61 * np.arange(23)).astype(int)
-        windows = np.concatenate([files.signals[..., start : start + 174] for start in ends])
-        seconds = Trials.of(windows, 173.61, ["1"], labels=np.tile(files.labels == "E", 23).astype(int))
-        scalp, deep = (evaluate(model, data).scores for data in (ieeg("temporal_lobe_seizure.edf"), seconds))
-        onset = np.load(ieeg("pt01_onset.npz"))
-        _, scores = detect(model, ieeg("pt01_onset.npz"), smooth=0).channel_scores(1, 3)
-        zone = np.isin(onset["channels"], onset["soz"]) if onset["soz"].dtype.kind == "U" else onset["soz"]
-        return {
-            "EDF AUC": scalp["windows"]["auc"],
-            "EDF event sensitivity": scalp["event"]["sensitivity"],
-            "EDF sample F1": scalp["sample"]["f1"],
-            "EDF false alarms": scalp["false_alarms"],
-            "Bonn AUC": deep["windows"]["auc"],
-            "pt01 onset zone AUC": roc_auc_score(zone, [each.mean() for each in scores.values()]),
-        }
+def untouched(**options):
+    """Train on Dog 1, and score windows of 1 s. Bonn's files are read together, as one subject's."""
+    model = train(clips(), updates=UPDATES, device="cpu", **options) if options else "line-length"
+    files = bonn("DE")
+    ends = np.round(173.61 * np.arange(23)).astype(int)
+    windows = np.concatenate([files.signals[..., start : start + 174] for start in ends])
+    seconds = Trials.of(windows, 173.61, ["1"], labels=np.tile(files.labels == "E", 23).astype(int))
+    scalp, deep = (evaluate(model, data).scores for data in (ieeg("temporal_lobe_seizure.edf"), seconds))
+    onset = np.load(ieeg("pt01_onset.npz"))
+    _, scores = detect(model, ieeg("pt01_onset.npz"), smooth=0).channel_scores(1, 3)
+    zone = np.isin(onset["channels"], onset["soz"]) if onset["soz"].dtype.kind == "U" else onset["soz"]
+    return {
+        "EDF AUC": scalp["windows"]["auc"],
+        "EDF event sensitivity": scalp["event"]["sensitivity"],
+        "EDF sample F1": scalp["sample"]["f1"],
+        "EDF false alarms": scalp["false_alarms"],
+        "Bonn AUC": deep["windows"]["auc"],
+        "pt01 onset zone AUC": roc_auc_score(zone, [each.mean() for each in scores.values()]),
+    }
 
+
+def transfer():
     yield "line length", untouched
     for seed in range(3):
         for attention in ("parallel", "plain"):
             yield f"{attention}, seed {seed}", partial(untouched, attention=attention, seed=seed)
+
+
+def remedies():
+    """What was tried once the rows of `dog` and `transfer` were known."""
+    yield "four folds", partial(folds, four=True)
+    yield "a head for the montage", partial(folds, pooling="concat")
+    for seed in range(3):
+        yield f"at 100 Hz, seed {seed}", partial(untouched, rate=100, seed=seed)
+    yield "at 100 Hz, smaller", partial(untouched, rate=100, width=16, layers=1)
+    yield "at 100 Hz, not varied", partial(untouched, rate=100, vary=False)
 
 
 def classes():
@@ -230,7 +243,7 @@ def forecasts():
 if __name__ == "__main__":
     torch.set_num_threads(1)
     threadpool_limits(1)
-    parts = [speed, dog, transfer, classes, memory, forecasts]
+    parts = [speed, dog, transfer, remedies, classes, memory, forecasts]
     results = run_rows("mvpformer", __doc__, parts, needs_data=parts[1:], folder="ieeg")
     for part in parts:
         for key, row in results.get(part.__name__, {}).items():

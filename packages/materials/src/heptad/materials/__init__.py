@@ -1,4 +1,4 @@
-"""Materials: interatomic potentials in `matris`, files in `frames`, and what a calculator gives in `properties`."""
+"""Materials: potentials in `matris`, `frames` and `properties`, and molecular crystals in `oxtal` and `crystals`."""
 
 from typing import TYPE_CHECKING
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .crystal import Crystal, Molecule
     from .lattice import LatticeFit, fit_lattice
     from .packing import Comparison, Verdict, collisions, compare, conformer_rmsd, distinct, judge, rates
+    from .shells import cluster
     from .writing import write_cif
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "LatticeFit",
     "Molecule",
     "Verdict",
+    "cluster",
     "collisions",
     "compare",
     "conformer_rmsd",
@@ -36,6 +38,7 @@ __getattr__ = lazy_exports(
         "crystal": ["Crystal", "Molecule"],
         "lattice": ["LatticeFit", "fit_lattice"],
         "packing": ["Comparison", "Verdict", "collisions", "compare", "conformer_rmsd", "distinct", "judge", "rates"],
+        "shells": ["cluster"],
         "writing": ["write_cif"],
     },
 )

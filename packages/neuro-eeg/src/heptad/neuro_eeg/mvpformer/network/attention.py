@@ -40,7 +40,7 @@ class _Keys:
 
     k: Tensor  # (B, H_kv, 1 + segments, C, d)
     v: Tensor
-    by_lag: Tensor  # (H_kv, d, lags)
+    by_lag: Tensor  # (H_kv, d, lags), the longest lag first
     by_distance: Tensor  # (H_kv, d, distances)
     distances: Tensor  # (C, C)
     biases: Tensor
@@ -123,13 +123,14 @@ class ParallelAttention(nn.Module):
         lags, weights = keys.by_lag.shape[-1], q.numel() // count // self.size * channels
         again = torch.is_grad_enabled() and weights * count * lags > MOST_KEPT
         blocks = q.split_with_sizes(list(self._blocks(count, weights * min(self.window + 2, lags), x.device)), 2)
-        first, outputs = 1 + k.shape[2] - count, []
-        for block in blocks:
-            arguments = (block, keys, first, count if self.published and block is blocks[-1] else self.window + 1)
+        first, outputs = 1 + k.shape[2], []
+        # The last block needs the most memory, and what it frees serves all the others.
+        for block in reversed(blocks):
+            first -= block.shape[2]
+            arguments = (block, keys, first, count if self.published and not outputs else self.window + 1)
             heads = checkpoint(_attend, *arguments, use_reentrant=False) if again else _attend(*arguments)
             outputs.append(heads.permute(0, 2, 4, 1, 3, 5))
-            first += block.shape[2]
-        result: Tensor = self.out(torch.cat(outputs, 1).flatten(3))
+        result: Tensor = self.out(torch.cat(outputs[::-1], 1).flatten(3))
         return result
 
     def _scale(self, term: str) -> float:
@@ -146,8 +147,8 @@ class ParallelAttention(nn.Module):
                 )
             time, channel = time.flip(0), channel.flip(0)
         by_lag, by_distance = (
-            (f(rows) * self._scale(term)).T.unflatten(0, (self.kv_heads, -1))
-            for term, f, rows in (("time", self.time, time), ("channel", self.channel, channel))
+            (f(rows) * self._scale(term)).T.contiguous().unflatten(0, (self.kv_heads, -1))
+            for term, f, rows in (("time", self.time, time.flip(0)), ("channel", self.channel, channel))
         )
         places = torch.arange(channels, device=time.device)
         return by_lag, by_distance, (places[:, None] - places).abs().clamp(max=len(channel) - 1)
@@ -173,28 +174,38 @@ def _attend(q: Tensor, keys: _Keys, first: int, near: int) -> Tensor:
     shape, q = q.shape, q.contiguous().flatten(2, 4)
     count, channels, queries = shape[2], shape[4], shape[3] * shape[4]
     lags = min(keys.by_lag.shape[-1], first + count - 1)
-    rows = torch.arange(first, first + count, device=q.device)[:, None] - torch.arange(lags, device=q.device)
+    oldest, far = first - lags + 1, max(0, lags - near)
+    rows = torch.arange(oldest, oldest + count, device=q.device)[:, None] + torch.arange(lags, device=q.device)
     u, b, w = keys.biases[:, :, None]
-    alpha = ((q + b) @ keys.by_lag[..., :lags]).view(-1, count, queries, lags)
+    alpha = ((q + b) @ keys.by_lag[..., -lags:]).view(-1, count, queries, lags)
     beta = ((q + w) @ keys.by_distance).view(-1, channels, keys.by_distance.shape[-1])
     beta = beta.gather(2, keys.distances.expand(len(beta), -1, -1)).view(-1, count, queries, 1, channels)
-    if first < lags:
+    if oldest < 1:
         # A finite number keeps the gradient of logsumexp finite where all its terms are masked.
         alpha = alpha.masked_fill((rows < 1)[:, None], torch.finfo(alpha.dtype).min / 2)
         rows = rows.clamp(min=0)
+    if far:
+        distant, alpha = alpha.split_with_sizes([far, near], -1)
+        alpha = torch.cat([distant.logsumexp(-1, True), alpha], -1)
+    logits = (alpha[..., None] + beta).view(-1, queries, alpha.shape[-1] * channels)
+    content = ((q + u) * keys.scale).view(-1, queries, shape[5])
 
-    def gathered(part: Tensor, chosen: Tensor) -> Tensor:
-        return part.index_select(2, chosen.flatten()).view(-1, chosen.shape[1] * channels, shape[5])
-
-    close, distant = rows, None
-    if lags > near:
-        alpha, distant = alpha.split_with_sizes([near, lags - near], -1)
-        alpha, close = torch.cat([alpha, distant.logsumexp(-1, True)], -1), nn.functional.pad(rows[:, :near], (0, 1))
-    logits = (alpha[..., None] + beta).view(-1, queries, close.shape[1] * channels)
-    logits.baddbmm_(((q + u) * keys.scale).view(-1, queries, shape[5]), gathered(keys.k, close).mT)
-    p = logits.softmax(-1) if logits.requires_grad else torch.softmax(logits, -1, out=logits)
-    out = p @ gathered(keys.v, close)
-    if distant is not None:
-        shares = distant.softmax(-1).flatten(0, 1)[..., None] * p[..., None, -channels:]
-        out = out.baddbmm(shares.flatten(2), gathered(keys.v, rows[:, near:]))
+    if count == 1 and not torch.is_grad_enabled():
+        # One segment's keys lie side by side, and without a gradient its logits may be overwritten: nothing is copied.
+        k, v = (part.flatten(0, 1)[:, oldest : first + 1].flatten(1, 2) for part in (keys.k, keys.v))
+        own, far_values = logits[..., channels * bool(far) :], v[:, : far * channels]
+        own.baddbmm_(content, k[:, far * channels :].mT)
+        p = torch.softmax(logits, -1, out=logits)
+        out = own @ v[:, far * channels :]
+    else:
+        close = nn.functional.pad(rows[:, far:], (int(far > 0), 0))
+        k, v, far_values = (
+            part.index_select(2, chosen.flatten()).view(len(logits), -1, shape[5]) if chosen.numel() else part
+            for part, chosen in ((keys.k, close), (keys.v, close), (keys.v, rows[:, :far]))
+        )
+        p = logits.baddbmm_(content, k.mT).softmax(-1)
+        out = p @ v
+    if far:
+        shares = distant.softmax(-1).flatten(0, 1)[..., None] * p[..., None, :channels]
+        out = out.baddbmm(shares.flatten(2), far_values)
     return out.view(shape)
