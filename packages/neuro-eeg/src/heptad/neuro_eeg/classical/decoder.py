@@ -57,6 +57,8 @@ class Pipeline:
             weight, bias = linear.strongest(vectors, numbers, self.balance, own)
         else:
             weight, bias = linear.logistic(vectors, numbers, self.balance, self.C)
+        # A saved array is in row order, and BLAS rounds the other order differently.
+        weight = np.ascontiguousarray(weight)
         return learnt | {"weight": weight / spread, "bias": bias - weight @ (centre / spread)}
 
     def outputs(self, described: NDArray[Any], learnt: Arrays) -> Array:

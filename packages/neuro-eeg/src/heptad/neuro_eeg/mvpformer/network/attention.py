@@ -123,7 +123,7 @@ class ParallelAttention(nn.Module):
         lags, weights = keys.by_lag.shape[-1], q.numel() // count // self.size * channels
         again = torch.is_grad_enabled() and weights * count * lags > MOST_KEPT
         blocks = q.split_with_sizes(list(self._blocks(count, weights * min(self.window + 2, lags), x.device)), 2)
-        first, outputs = 1 + k.shape[2], []
+        first, outputs = 1 + k.shape[2], list[Tensor]()
         # The last block needs the most memory, and what it frees serves all the others.
         for block in reversed(blocks):
             first -= block.shape[2]
@@ -196,7 +196,7 @@ def _attend(q: Tensor, keys: _Keys, first: int, near: int) -> Tensor:
         own, far_values = logits[..., channels * bool(far) :], v[:, : far * channels]
         own.baddbmm_(content, k[:, far * channels :].mT)
         p = torch.softmax(logits, -1, out=logits)
-        out = own @ v[:, far * channels :]
+        out: Tensor = own @ v[:, far * channels :]
     else:
         close = nn.functional.pad(rows[:, far:], (int(far > 0), 0))
         k, v, far_values = (
