@@ -184,6 +184,7 @@ def remedies():
         yield f"at 100 Hz, seed {seed}", partial(untouched, rate=100, seed=seed)
     yield "at 100 Hz, smaller", partial(untouched, rate=100, width=16, layers=1)
     yield "at 100 Hz, not varied", partial(untouched, rate=100, vary=False)
+    yield "pre-trained, LoRA", lambda: untouched(start=pretrained()[0], lora=True)
 
 
 def classes():
