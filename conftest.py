@@ -1,4 +1,4 @@
-"""What every package's tests share: the real data, and seeded property tests."""
+"""What every package's tests share: one thread, the real data, and seeded property tests."""
 
 import os
 import signal
@@ -6,6 +6,13 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
+
+# The tests' arrays are small, and on a busy machine threads would spend their time waiting for each other.
+# The variable reaches the libraries that are yet to load, torch among them, and the commands that tests start.
+os.environ["OMP_NUM_THREADS"] = "1"
+threadpool_limits(1)
+pytest.register_assert_rewrite("harness")
 
 settings.register_profile("heptad", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("heptad")

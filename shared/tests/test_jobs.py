@@ -9,22 +9,14 @@ import threading
 import time
 
 import pytest
-from distributed import LocalCluster
 
+from harness.cluster import loopback_cluster
 from heptad.shared import ComputationError, InputError
 from heptad.shared.jobs import workers
 
 
 def cluster(count):
-    return LocalCluster(
-        n_workers=count,
-        threads_per_worker=2,
-        processes=False,
-        protocol="tcp://",
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    )
+    return loopback_cluster(count, threads=2, processes=False)
 
 
 @pytest.fixture(scope="module")

@@ -74,6 +74,24 @@ def fit(*, batch_size=7, online=False, interrupt=None, **options):
     }
 
 
+def normalised(batch_size):
+    torch.manual_seed(0)
+    x = 3 + torch.randn(21, 2, 5, dtype=torch.float64)
+    layers = nn.Conv1d(2, 3, 2), nn.BatchNorm1d(3), nn.Tanh(), nn.Conv1d(3, 2, 2), nn.BatchNorm1d(2, momentum=None)
+    model = nn.Sequential(*layers).double()
+
+    def step(batch):
+        with batch.pooled(model):
+            loss = (model(x[batch.indices]) - x[batch.indices, :, :3].sin()).square().mean()
+        loss.backward()
+        return loss
+
+    optimizer, scores = torch.optim.SGD(model.parameters(), lr=0.1), iter(range(99))
+    options = {"samples": 21, "batch_size": batch_size, "updates": 8, "device": "cpu"}
+    training.train(model, step, optimizer=optimizer, validate=lambda: {"score": next(scores)}, **options)
+    return dict(model.state_dict())
+
+
 CASES = {"uneven": {"updates": 11}, "online": {"epochs": 2, "online": True}, "lone": {"epochs": 1, "batch_size": 1}}
 
 
@@ -82,6 +100,7 @@ def work(folder):
     results = {name: fit(**options) for name, options in CASES.items()}
     results["broken"] = fit(updates=11, interrupt=4, checkpoint=folder / "run")
     results["resumed"] = fit(updates=11, checkpoint=folder / "run", resume=True)
+    results["normalised"] = {size: normalised(size) for size in (1, 7)}
     if rank == 1:
         training.time = SimpleNamespace(perf_counter=lambda: 1000 * time.perf_counter())
     results["timed"] = fit(minutes=0.005)
@@ -117,6 +136,12 @@ def test_the_processes_stay_equal_and_stop_together_and_rank_0_alone_keeps(ranks
     assert (first["end"][2], second["end"][2]) == (True, False)
     assert first["kept"] > 0 == second["kept"]
     assert first["draws"] != second["draws"]
+
+
+@pytest.mark.parametrize("batch_size", [1, 7])
+def test_pooled_batch_norm_matches_one_process_with_uneven_or_empty_shares(ranks, batch_size):
+    for results in ranks:
+        torch.testing.assert_close(results["normalised"][batch_size], normalised(batch_size), rtol=1e-9, atol=1e-11)
 
 
 def test_a_signal_to_one_process_stops_both_and_the_run_resumes_exactly(ranks):

@@ -1,7 +1,7 @@
 """One update of a training run: its samples, its seeds, and the step of the optimiser over all processes."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from heptad.shared.devices import Processes
+from heptad.shared.norms import pooled_norms
 
 # An odd stride visits every seed once before any repeats.
 _STRIDE, _SEEDS = 0x9E3779B1, 1 << 31
@@ -111,6 +112,10 @@ class Batch:
     def mean(self, tensors: Iterable[Tensor]) -> None:
         """Replace each tensor, in place, by its mean over the processes, weighted by their shares."""
         self._stepper.processes.mean([tensors] if isinstance(tensors, Tensor) else tensors, self._weight)
+
+    def pooled(self, model: nn.Module) -> AbstractContextManager[None]:
+        """Give the model's batch norms the statistics of the global batch. All processes must call each as often."""
+        return pooled_norms(model, self._stepper.processes, self._weight)
 
     def apply(self) -> None:
         """Average `.grad` over the processes, clip it, step the optimiser, and set every `.grad` to None."""

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from importlib.metadata import EntryPoint, entry_points, version
 
 from heptad.shared.errors import ComputationError, InputError
+from heptad.shared.extras import install_command
 
 # group: (its package's folder, what it is for). A group need not be listed here to run.
 GROUPS = {
@@ -68,10 +69,7 @@ def _dispatch(arguments: list[str]) -> None:
         folder = GROUPS[group][0]
         if any(point.dist and point.dist.name == f"heptad-{folder}" for point in installed.values()):
             raise InputError(f"'heptad {group}' is not in the installed release of heptad-{folder}.")
-        raise InputError(
-            f"'heptad {group}' needs the package heptad-{folder}, which is not installed. "
-            f"In a Heptad checkout that has it, run: pip install ./shared ./packages/{folder}"
-        )
+        raise InputError(f"'heptad {group}' needs heptad-{folder}, which is not installed; {install_command(folder)}")
     else:
         close = get_close_matches(group, list(installed), n=1)
         hint = f"Did you mean '{close[0]}'?" if close else "'heptad' lists the installed ones."

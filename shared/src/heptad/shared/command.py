@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -24,6 +24,20 @@ def _check_picture(path: Path | None) -> Path | None:
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of the table.")]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE.png", callback=_check_picture, help="Draw the result.")]
 Seed = Annotated[int, typer.Option(min=0, help="Seed of the random choices.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
+CpuDevice = Annotated[Literal["auto", "cpu"], typer.Option(help="This runs on the CPU.")]
+
+ModelOut = Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")]
+Updates = Annotated[int | None, typer.Option(help="A fixed number of updates, so that a run repeats.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on from the checkpoint in --out, with the same options.")]
+
+DEMO_FOLDER = Path("heptad-demo")
+DemoOut = Annotated[Path, typer.Option(metavar="FOLDER", help="The folder for the picture and the demo's files.")]
+
+
+def option(panel: str, purpose: str, default: str | bool = False, *names: str, **more: Any) -> Any:
+    """Return an option that help lists under `panel`. `default` is the text to show as its default."""
+    return typer.Option(*names, help=purpose, show_default=default, rich_help_panel=panel, **more)
 
 
 def command_group(purpose: str) -> typer.Typer:
@@ -50,6 +64,12 @@ def report(table: Mapping[str, object], record: Mapping[str, Any], *, as_json: b
 def note(text: str) -> None:
     """Tell the person something, on standard error."""
     print(printable(text), file=sys.stderr)
+
+
+def note_stop(stopped: str | None) -> None:
+    """Say so if Ctrl-C or a signal ended a training run. `stopped` is its outcome's."""
+    if stopped == "interrupt":
+        note("Stopped early. The best model so far is saved, and --resume goes on.")
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import codecs
 import gzip
 import lzma
 import os
+import re
 import secrets
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -31,23 +32,38 @@ def uncompressed_name(path: PathLike) -> Path:
     return path.with_suffix("") if path.suffix.lower() in _COMPRESSION else path
 
 
-def read_bytes(path: PathLike, *, limit: int) -> bytes:
-    """Return a file's content, unpacked if it is compressed. More than `limit` bytes are refused."""
+def natural(text: str) -> tuple[list[str | int], str]:
+    """Return a key that sorts run2 before run10, whatever the letter case."""
+    parts = re.split(r"([0-9]{1,30})", text.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], text
+
+
+def opener_of(start: bytes) -> Callable[..., Any] | None:
+    """Return what opens a compressed stream with these first ten bytes, or None for a plain one."""
+    return next((opener for magic, opener in _COMPRESSION.values() if start.startswith(magic)), None)
+
+
+@contextmanager
+def open_unpacked(path: PathLike) -> Iterator[IO[bytes]]:
+    """Give a stream of a file's content, unpacked if it is compressed. A failure within the block names the file."""
     try:
         with Path(path).open("rb") as raw:
-            start = raw.peek(10)
-            openers = [opener for magic, opener in _COMPRESSION.values() if start.startswith(magic)]
-            stream = openers[0](raw) if openers else raw
-            chunks: list[bytes] = []
-            size = os.fstat(raw.fileno()).st_size
-            unpacked = 0
-            while max(size, unpacked) <= limit and (chunk := stream.read(min(_CHUNK, limit + 1))):
-                chunks.append(chunk)
-                unpacked += len(chunk)
+            opener = opener_of(raw.peek(10))
+            yield opener(raw) if opener else raw
     except (EOFError, lzma.LZMAError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path}: the compressed data is damaged or cut short ({error})") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror or error}") from None
+
+
+def read_bytes(path: PathLike, *, limit: int) -> bytes:
+    """Return a file's content, unpacked if it is compressed. More than `limit` bytes are refused."""
+    chunks: list[bytes] = []
+    with open_unpacked(path) as stream:
+        size, unpacked = os.fstat(stream.fileno()).st_size, 0
+        while max(size, unpacked) <= limit and (chunk := stream.read(min(_CHUNK, limit + 1))):
+            chunks.append(chunk)
+            unpacked += len(chunk)
     if max(size, unpacked) > limit:
         raise InputError(f"{path}: holds more than the limit of {limit:,} bytes")
     return b"".join(chunks)

@@ -14,9 +14,11 @@ from safetensors.numpy import load, save
 
 from heptad.shared.errors import InputError
 from heptad.shared.files import PathLike, atomic_write, check_outputs, read_bytes, read_text
+from heptad.shared.locations import ARRAYS, CONFIG
+
+__all__ = ["ARRAYS", "CONFIG", "FORMAT", "check_folder", "open_folder", "save_folder"]
 
 FORMAT = 1
-CONFIG, ARRAYS = "config.json", "model.safetensors"
 MOST_BYTES = 1 << 33
 
 
@@ -69,6 +71,8 @@ def open_folder(folder: PathLike, kind: str) -> Iterator[tuple[dict[str, Any], d
 
 
 def _read_config(folder: Path, kind: str) -> dict[str, Any]:
+    if not folder.exists():
+        raise InputError(f"{folder}: there is no such folder; give that of a saved {kind}")
     if not (folder / CONFIG).is_file():
         raise InputError(f"{folder}: is not the folder of a saved {kind}, since it has no {CONFIG}")
     text = read_text(folder / CONFIG, limit=1 << 26)

@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from itertools import islice, product
 
 from heptad.shared.errors import InputError
-from heptad.shared.files import PathLike, atomic_write, read_text
+from heptad.shared.files import PathLike, atomic_write, read_text, uncompressed_name
 
 MOST_BYTES = 1 << 30
 # The header is looked for among this many rows, below any title.
@@ -134,10 +134,18 @@ def _parse(
     raise InputError(f"{path}: needs a column headed {name!r}, but its header has {seen}")
 
 
-def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]], delimiter: str = ",") -> None:
-    """Write CSV atomically. Text that a spreadsheet would run gets an apostrophe, which `read_table` takes off."""
+def delimiter_for(path: PathLike) -> str:
+    """Return the delimiter that the name of an output asks for."""
+    return "\t" if uncompressed_name(path).suffix.lower() == ".tsv" else ","
+
+
+def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]], delimiter: str = "") -> None:
+    """Write CSV atomically, or TSV if the name says so.
+
+    Text that a spreadsheet would run gets an apostrophe, which `read_table` takes off.
+    """
     text = io.StringIO()
-    writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
+    writer = csv.writer(text, delimiter=delimiter or delimiter_for(path), lineterminator="\n")
     for row in (header, *rows):
         writer.writerow(f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row)
     content = text.getvalue()

@@ -20,11 +20,13 @@ from heptad.shared.checkpoints import open_checkpoint, pack, unpack, write_check
 from heptad.shared.devices import Processes, choose_device, is_main
 from heptad.shared.errors import ComputationError, InputError
 from heptad.shared.files import check_outputs
+from heptad.shared.schedules import constant, cosine
 
 __all__ = ["Batch", "Outcome", "Stateful", "choose_device", "constant", "cosine", "is_main", "train"]
 
 CHECKPOINT_SECONDS = 30.0
 PROGRESS_SECONDS = 0.1
+MOST_HISTORY = 200
 
 
 class Stateful(Protocol):
@@ -55,15 +57,11 @@ class Outcome:
     stopped: str
     main: bool
 
-
-def cosine(fraction: float) -> float:
-    """Fall from 1 to 0 along half a cosine."""
-    return 0.5 * (1 + math.cos(math.pi * fraction))
-
-
-def constant(fraction: float) -> float:
-    """Leave the rates as they are."""
-    return 1.0
+    def summary(self) -> dict[str, Any]:
+        """Return what a saved model tells of its run. A long history is thinned evenly, and keeps its last row."""
+        stride = max(1, -(-len(self.history) // MOST_HISTORY))
+        told = {key: getattr(self, key) for key in ("updates", "seconds", "stopped", "best_update")}
+        return told | {"history": self.history[::-1][::stride][::-1]}
 
 
 def train(

@@ -1,0 +1,1 @@
+"""Checks that every package's tests make in the same way."""
