@@ -13,13 +13,14 @@ COMMANDS = commands()
 MAKERS = ("demo", "generate", "examples", "record")
 READERS = [name for name in COMMANDS if name == "steer generate" or name.split()[1] not in MAKERS]
 # flag: its default, wherever it occurs
-COMMON = {"--json": False, "--plot": None, "--seed": 0, "--device": "auto", "--resume": False, "--scheduler": None}
+COMMON = {"--json": False, "--plot": None, "--seed": 0, "--device": "auto", "--scheduler": None}
 NEEDED = {
     "codec retina": ["--frame-rate", "30", "--out", "result.npz"],
     "kano apply": ["--out", "result.npz"],
     "matris discover": ["--out", "result.csv"],
     "mrf stereo": ["--out", "result.png"],
-    "mvp forecast": ["--out", "result.csv"],
+    "mindmix attend": ["wrong.dat"],
+    "mvp forecast": ["--horizon", "8", "--out", "result.csv"],
     "pde fit": ["--unknown", "k"],
     "steer evaluate": ["--benign", "wrong.dat"],
     "vla evaluate": ["--task", "shell-game"],
@@ -38,7 +39,7 @@ def with_file(name, file):
         if not flag.startswith("-"):
             words.append(file)
         elif parameter.required and flag not in words:
-            words += [flag, "result" if flag == "--out" else "8" if parameter.type.name.startswith("int") else file]
+            words += [flag, "result" if flag == "--out" else file]
     return words
 
 
@@ -61,7 +62,8 @@ def test_a_common_flag_means_the_same_everywhere(name):
     expected = {"--json"}
     if verb == "demo":
         expected |= {"--out", "--plot", "--seed", "--device"}
-        assert own["--out"].default == Path("heptad-demo")
+        # Programs may count on finding the picture of `pde demo` in the current folder.
+        assert own["--out"].default == Path("." if name == "pde demo" else "heptad-demo")
     if verb in ("train", "pretrain"):
         expected |= {"--out", "--minutes", "--updates", "--resume", "--preset", "--batch-size", "--learning-rate"}
         expected |= {"--seed", "--device", "--plot"}
