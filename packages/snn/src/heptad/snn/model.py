@@ -13,6 +13,7 @@ from heptad.shared.files import PathLike
 from heptad.shared.folders import open_folder, save_folder
 
 from .architecture import Architecture
+from .batch_first import BatchFirst
 from .classifier import Classifier
 from .data import Encoding, Samples
 from .network import Network
@@ -57,6 +58,14 @@ class Model(Classifier):
                 raise InputError("these samples number their classes otherwise; read them with this model's `read`")
             return source
         return self._read_as(self.encoding, source, labelled, options)
+
+    def as_module(self, source: Any) -> tuple[nn.Module, Tensor]:
+        """Return a plain torch module and its inputs (samples, steps, ...), for tools that explain a network.
+
+        The inputs are padded with silence to one length. The module's `layers.0`, `layers.1`, … give the spikes.
+        """
+        frames = torch.from_numpy(self.read(source, labelled=False).batch(slice(None)))
+        return BatchFirst(self.network).eval(), frames.transpose(0, 1).to(next(self.network.parameters()))
 
 
 def save_model(model: Model, folder: PathLike) -> None:

@@ -21,7 +21,7 @@ from ..catalogue import NETWORKS
 from ..decoder import Arrays, Decoder, Labelled, Run
 from ..locations import SHIPPED, locate, read_config
 from ..trials import Trials
-from .fitting import Network, Objective, fit_probe, in_blocks, parameter_groups, supervised_step, warm_cosine
+from .fitting import Network, Objective, OnMontage, fit_probe, in_blocks, parameter_groups, supervised_step, warm_cosine
 from .heads import Head
 from .scaling import SCALINGS, scale, typical_deviation
 from .storage import (
@@ -98,6 +98,14 @@ class NeuralDecoder(Decoder):
         inputs = self._inputs(trials.signals)
         described = in_blocks(lambda x: network.describe(x, trials.channels), inputs, self._place)
         return described.numpy()
+
+    def as_module(self, X: Any) -> tuple[torch.nn.Module, Tensor]:
+        """Return a plain torch module and its scaled inputs, for tools that explain a network.
+
+        The module gives logits, or standardised values, and shares this decoder's weights.
+        """
+        trials = self.conform(X)
+        return OnMontage(self.network_, trials.channels).eval(), self._inputs(trials.signals).to(self._place)
 
     @property
     def _place(self) -> torch.device:

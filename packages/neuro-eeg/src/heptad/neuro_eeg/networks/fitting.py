@@ -40,6 +40,17 @@ class Network(nn.Module):
         return self.head.describe(self.backbone(inputs, channels))
 
 
+class OnMontage(Network):
+    """A network that knows its channels, and so is a function of the signals alone."""
+
+    def __init__(self, network: Network, channels: Sequence[str]) -> None:
+        super().__init__(network.backbone, network.head)
+        self.channels = tuple(channels)
+
+    def forward(self, inputs: Tensor, channels: Sequence[str] = ()) -> Tensor:
+        return super().forward(inputs, channels or self.channels)
+
+
 @dataclass(frozen=True)
 class Objective:
     """Cross-entropy with a weight per class or, where `weights` is None, squared error."""
