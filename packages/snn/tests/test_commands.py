@@ -15,20 +15,14 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 import heptad.snn
+from harness.commands import runner
 from heptad.shared import InputError
-from heptad.shared.cli import main
 from heptad.snn.cli.options import seconds
 
 
 @pytest.fixture
 def run(capsys):
-    def call(*arguments, status=0):
-        result = main(["snn", *map(str, arguments)])
-        out, err = capsys.readouterr()
-        assert result == status, err
-        return err if status else json.loads(out) if "--json" in arguments else out
-
-    return call
+    return runner(capsys, "snn")
 
 
 @pytest.fixture(scope="module")

@@ -7,13 +7,14 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from heptad.snn.architecture import Architecture
-from heptad.snn.network import Fire, Network, Pool
+from heptad.snn.network import Fire, Pool
 from heptad.snn.opzo import Learner, layers, steps
 from heptad.snn.opzo.analysis import cosine, gradient_statistics, held_bytes, mean_jacobians
 from heptad.snn.opzo.noise import Noise
 from heptad.snn.settings import Settings
 from heptad.snn.synapses import transmit
+
+from .online import data, gradients, make
 
 RULES = ["ottt", "dfa", "zo", "opzo"]
 CONV = {"shape": (2, 9, 7), "layers": "c3,p,c4s2,5"}
@@ -27,29 +28,6 @@ STRUCTURES = [
     CONV,
     {"shape": (1, 8, 9), "layers": "p,c3,c4,p,g", "still": True, "steps": 3, "dropout": 0.2},
 ]
-
-
-def make(rule="ottt", settings=None, **structure):
-    torch.manual_seed(0)
-    usual = {"shape": (12,), "layers": "9,8,7", "beta": 0.625, "reset": "immediate", "surrogate": "sigmoid"}
-    network = Network(Architecture(classes=3, **usual | {"norm": "weight", "threshold": 0.5} | structure)).double()
-    for name, parameter in network.named_parameters():
-        if name.endswith("gain"):
-            parameter.data.uniform_(1, 2)
-    return network, Learner(network, Settings(rule=rule, **settings or {}))
-
-
-def data(network, steps=5, samples=6, seed=1, rate=0.4):
-    a, generator = network.architecture, torch.Generator().manual_seed(seed)
-    x = torch.rand(1 if a.still else steps, samples, *a.shape, generator=generator) < rate
-    return x.to(torch.uint8), torch.randint(3, (samples,), generator=generator)
-
-
-def gradients(*modules):
-    result = [parameter.grad for module in modules for parameter in module.parameters()]
-    for module in modules:
-        module.zero_grad()
-    return result
 
 
 def step_loss(output, labels, smoothing=0.0):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from heptad.shared import InputError
 from heptad.shared.files import PathLike
+from heptad.shared.locations import locate
 
 from .classifier import Classifier
 from .data import Encoding, Samples, read_samples
@@ -77,11 +78,11 @@ def open_classifier(
     file = Path(path)
     if file.suffix.lower() in (".nir", ".npz") and not file.exists():
         raise InputError(f"{path}: there is no such file")
-    saved = not file.is_file() or file.name in ("config.json", "model.safetensors")
+    saved = not file.is_file() or locate(file) != file
     if (saved or file.suffix.lower() == ".npz") and (reset is not None or graph_dt is not None):
         raise InputError(f"{path}: is not a NIR file, and only those take a reset or a graph's step")
     if saved:
-        return load_model(file.parent if file.is_file() else path)
+        return load_model(path)
     if file.suffix.lower() == ".npz":
         folded = load_folded(path)
         classes = folded.classes or tuple(map(str, range(len(folded.layers[-1].bias))))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from heptad.shared import InputError
 from heptad.shared.files import PathLike
 from heptad.shared.folders import open_folder, save_folder
+from heptad.shared.locations import locate
 
 from .architecture import Architecture
 from .batch_first import BatchFirst
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from .opzo.learner import Learner
 
 KIND = "spiking network"
-SHIPPED = Path(__file__).with_name("shipped")
+DIGITS = Path(__file__).with_name("shipped") / "digits"
 # These follow from the architecture. Leaving them out keeps a folder independent of snnTorch's own buffers.
 _DERIVED = {"alpha", "beta", "threshold", "graded_spikes_factor", "reset_mechanism_val"}
 
@@ -85,9 +86,7 @@ def save_model(model: Model, folder: PathLike) -> None:
 
 def load_model(folder: PathLike) -> Model:
     """Open a saved model, or a shipped one by its name, "digits". A model folder of that name comes first."""
-    if str(folder) in {path.name for path in SHIPPED.glob("*")} and not Path(folder, "config.json").exists():
-        folder = SHIPPED / folder
-    with open_folder(folder, KIND) as (config, arrays), torch.random.fork_rng([]):
+    with open_folder(locate(folder, DIGITS), KIND) as (config, arrays), torch.random.fork_rng([]):
         network = Network(Architecture(**config["architecture"]))
         encoding, classes = Encoding.from_json(config["encoding"]), tuple(map(str, config["classes"]))
         if len(classes) != network.architecture.classes or encoding.shape != network.architecture.shape:

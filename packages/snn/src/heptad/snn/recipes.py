@@ -1,10 +1,11 @@
 """From a kind of data, a rule and a neuron to a whole architecture and its training settings."""
 
 import math
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from heptad.shared import InputError
+from heptad.shared.settings import sort_settings
 
 from .architecture import NEURONS, Architecture, parse_layers
 from .data import Encoding
@@ -68,7 +69,7 @@ def recipe(
         # NIR knows no other reset, so this one exports faithfully.
         network["reset"] = "zero"
     network |= {"shape": encoding.shape, "classes": classes, "neuron": neuron, "still": encoding.still}
-    chosen, settings = _sorted(options)
+    chosen, settings = sort_settings("train", options, Architecture, Settings)
     for name in set(chosen) & set(_USED_BY):
         if neuron not in _USED_BY[name]:
             raise InputError(f"the neuron {neuron} has no {name}; that belongs to {', '.join(_USED_BY[name])}")
@@ -77,7 +78,8 @@ def recipe(
 
 def changed(architecture: Architecture, settings: Settings, **options: Any) -> tuple[Architecture, Settings]:
     """Return both with the fields that `options` names replaced."""
-    network, training = _sorted({k: canonical(k, v) if k in ("rule", "neuron") else v for k, v in options.items()})
+    named = {k: canonical(k, v) if k in ("rule", "neuron") else v for k, v in options.items()}
+    network, training = sort_settings("train", named, Architecture, Settings)
     return replace(architecture, **network), replace(settings, **training)
 
 
@@ -92,12 +94,3 @@ def _leaky(encoding: Encoding) -> tuple[dict[str, Any], dict[str, Any]]:
     shift = 2 if len(encoding.shape) == 3 and min(encoding.shape[1:]) >= 16 else 0
     rate = 0.005 if math.prod(encoding.shape) <= 128 else 0.002
     return network, {"learning_rate": rate, "shift": shift, "label_smoothing": 0.1, "weight_decay": 0.1}
-
-
-def _sorted(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Split options between `Architecture` and `Settings`. None leaves a default."""
-    network, training = ({field.name for field in fields(kind)} for kind in (Architecture, Settings))
-    if unknown := set(options) - network - training:
-        raise TypeError(f"there is no option {unknown.pop()!r}")
-    given = {name: value for name, value in options.items() if value is not None}
-    return {k: v for k, v in given.items() if k in network}, {k: v for k, v in given.items() if k in training}

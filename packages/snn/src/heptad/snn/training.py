@@ -13,6 +13,7 @@ from heptad.shared import InputError
 from heptad.shared import training as loop
 from heptad.shared.files import PathLike
 from heptad.shared.folders import check_folder
+from heptad.shared.locations import CHECKPOINT
 
 from .architecture import Architecture
 from .augment import augment
@@ -22,7 +23,6 @@ from .network import Network, time_mean
 from .scoring import labels_of, logits
 from .settings import Settings
 
-CHECKPOINT = "checkpoint.safetensors"
 # At the full learning rate, the gain of a recurrent loop passes 1 within a few updates, and its gradients explode.
 RECURRENT_RATE = 0.02
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from heptad.shared import InputError
 from heptad.shared.files import PathLike
-from heptad.shared.folders import CONFIG, check_folder
+from heptad.shared.folders import check_folder
+from heptad.shared.locations import CONFIG, check_resume
 
 from .data import Encoding, Samples, read_samples, read_splits
 from .data.reading import MissingPartError
@@ -16,7 +17,7 @@ from .model import KIND, Model, load_model
 from .pit.recipe import MOST_STEPS
 from .recipes import canonical, changed, recipe
 from .scoring import labels_of
-from .training import CHECKPOINT, fit
+from .training import fit
 
 _READING = ("dt", "size", "labels", "time_unit", "still", "trim", "sensor")
 _LABEL_WORDS = ("name", "first", "last")
@@ -53,8 +54,7 @@ def train(
     named = {kind: canonical(kind, name) for kind, name in (("rule", rule), ("neuron", neuron)) if name is not None}
     if out is not None:
         check_folder(out, KIND)
-    if resume and (out is None or not Path(out, CHECKPOINT).is_file()):
-        raise InputError(f"{out or 'out'}: holds no checkpoint to resume; name the folder of an earlier training run")
+    check_resume(out, resume)
     saved = load_model(Path(out).absolute()) if resume and out is not None else None
     reading = {name: options.pop(name, None) for name in _READING} | {"steps": steps}
     run = _remembered(

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from heptad.shared import InputError
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import Device, Json, Plot, Seed, note, progress, report
 from heptad.shared.devices import choose_device
 from heptad.shared.pictures import save_figure
 from heptad.shared.tables import write_table
 
-from .options import Data, Device, Labels, Saved, Sensor, Split, TimeUnit, check_files, numbers, reading, tell
+from .options import Data, Labels, Saved, Sensor, Split, TimeUnit, check_files, numbers, reading, tell
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,7 +8,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import (
+    DEMO_FOLDER,
+    DemoOut,
+    Device,
+    Json,
+    ModelOut,
+    Plot,
+    Resume,
+    Seed,
+    note,
+    note_stop,
+    option,
+    progress,
+    report,
+)
 from heptad.shared.devices import is_main
 from heptad.shared.files import check_outputs
 from heptad.shared.pictures import save_figure
@@ -16,7 +30,6 @@ from heptad.shared.pictures import save_figure
 from ..architecture import NOTATION
 from .options import (
     Data,
-    Device,
     Dt,
     Labels,
     Sensor,
@@ -25,7 +38,6 @@ from .options import (
     TimeUnit,
     check_files,
     numbers,
-    option,
     reading,
     tell,
 )
@@ -38,8 +50,9 @@ NETWORK, TRAINING, ONLINE = "The network", "Training", "The online rules"
 
 
 def train(
+    context: typer.Context,
     data: Data,
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")],
+    out: ModelOut,
     rule: Annotated[str | None, typer.Option(help="bptt, ottt, dfa, zo or opzo.", show_default="bptt")] = None,
     neuron: Annotated[
         str | None, typer.Option(help="lif, cuba, dgn, sdgn, integer, pit or relu.", show_default="lif")
@@ -48,7 +61,7 @@ def train(
         str | None, typer.Option(help="small trains on two cores; paper is the published size.", show_default="small")
     ] = None,
     minutes: Annotated[float | None, typer.Option(help="Time to train for.", show_default="1")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on training the model in --out.")] = False,
+    resume: Resume = False,
     validation: Annotated[
         str | None, option("The data", "Other data, or a share to set aside.", "its validation part, else 0.1")
     ] = None,
@@ -59,10 +72,7 @@ def train(
     time_unit: TimeUnit = None,
     sensor: Sensor = None,
     still: Annotated[
-        bool | None,
-        typer.Option(
-            "--still/--frames", help="Whether plain arrays are images or sequences.", rich_help_panel="The data"
-        ),
+        bool | None, option("The data", "Whether plain arrays are images or sequences.", False, "--still/--frames")
     ] = None,
     trim: Annotated[bool | None, option("The data", "Remove a sound's offset, and the background around it.")] = None,
     layers: Annotated[str | None, option(NETWORK, f"Hidden layers, with commas between: {NOTATION}.")] = None,
@@ -89,7 +99,7 @@ def train(
     local_loss: Annotated[float | None, option(ONLINE, "Weight of a readout and loss for each layer.")] = None,
     intermediate: Annotated[int | None, option(ONLINE, "A layer, from 1, that teaches those beneath it.")] = None,
     every_step: Annotated[bool | None, option(ONLINE, "Update the weights after each time step.")] = None,
-    seed: Annotated[int | None, typer.Option(min=0, help="Seed of the random choices.", show_default="0")] = None,
+    seed: Seed = 0,
     device: Device = "auto",
     plot: Plot = None,
     as_json: Json = False,
@@ -98,6 +108,9 @@ def train(
     check_files([plot], data, labels, validation)
     read = reading(labels, time_unit, sensor, dt, steps, size)
     sizes = None if noise is None else numbers(noise, "--noise")
+    # A resumed run keeps its own seed, unless one is given.
+    source = context.get_parameter_source("seed")
+    seeded = source is not None and source.name != "DEFAULT"
     from .. import workflow
 
     parts: list[Samples] = []
@@ -117,7 +130,7 @@ def train(
             minutes=minutes,
             epochs=epochs,
             updates=updates,
-            seed=seed,
+            seed=seed if seeded else None,
             device=device,
             out=out,
             resume=resume,
@@ -152,7 +165,7 @@ def train(
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the model and the picture.")] = Path("heptad-demo"),
+    out: DemoOut = DEMO_FOLDER,
     seed: Seed = 0,
     device: Device = "auto",
     plot: Plot = None,
@@ -205,6 +218,7 @@ def _finish(
 
     architecture, last = model.network.architecture, model.history[-1]
     rates, parameters = firing_rates(model.network, held), sum(p.numel() for p in model.network.parameters())
+    note_stop(model.stopped)
     if silent := [str(i) for i, rate in enumerate(rates, 1) if not rate]:
         note(f"Layer {', '.join(silent)} never fires. Check --dt, which is in seconds, or lower --threshold.")
     if plot:

@@ -8,16 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from heptad.shared import InputError
-from heptad.shared.command import note
+from heptad.shared.command import note, option
 from heptad.shared.files import check_outputs
+from heptad.shared.locations import locate
 
 if TYPE_CHECKING:
     from ..data import Samples
-
-
-def option(panel: str, purpose: str, default: str | bool = False, **more: Any) -> Any:
-    """Return an option that help lists under `panel`."""
-    return typer.Option(help=purpose, show_default=default, rich_help_panel=panel, **more)
 
 
 Data = Annotated[
@@ -29,7 +25,6 @@ Data = Annotated[
 ]
 Saved = Annotated[str, typer.Argument(help="A model folder, or digits.")]
 Runnable = Annotated[str, typer.Argument(help="A model folder, digits, a .nir graph or a folded .npz.")]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")]
 Dt = Annotated[str | None, option("The data", "The time step, in seconds or with a unit: 0.01, 10ms.", "0.01")]
 Steps = Annotated[int | None, option("The data", "Steps to show an image for, or to cut or pad recordings to.", min=1)]
 Size = Annotated[str | None, option("The data", "Downsample to this many pixels (48, 32x48), channels or bands.")]
@@ -87,8 +82,7 @@ def reading(
 
 def check_files(outputs: list[Path | None], *inputs: Path | str | None) -> None:
     """Refuse outputs that would replace an input, or a file that is read from an input folder."""
-    given = [Path(path) for path in inputs if path is not None]
-    given += [path.parent for path in given if path.name in ("config.json", "model.safetensors")]
+    given = [locate(path) for path in inputs if path is not None]
     within = []
     for output in (path for path in outputs if path is not None and path.exists()):
         if any(path.is_dir() and output.resolve().is_relative_to(path.resolve()) for path in given):

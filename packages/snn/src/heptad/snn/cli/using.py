@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, note, report
+from heptad.shared.command import Device, Json, Plot, note, report
 from heptad.shared.devices import choose_device
 from heptad.shared.pictures import save_figure
 from heptad.shared.tables import write_table
 
 from .options import (
     Data,
-    Device,
     Dt,
     GraphDt,
     Labels,

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from heptad.shared.errors import InputError
-from heptad.shared.files import uncompressed_name
+from heptad.shared.files import natural, uncompressed_name
 from heptad.snn.data import media, numpy_files, sensors
 from heptad.snn.data.arrays import list_stack
 from heptad.snn.data.gestures import list_trials
 from heptad.snn.data.heidelberg import list_hdf5
 from heptad.snn.data.idx import is_idx, read_idx
 from heptad.snn.data.indexes import list_index
-from heptad.snn.data.layout import Position, natural, positions, split_within
+from heptad.snn.data.layout import Position, positions, split_within
 from heptad.snn.data.pixel_rows import list_pixel_rows, pixel_delimiter, table_text
 from heptad.snn.data.recordings import Array, Entry, Listing, Options, Recording, label_names, some
 from heptad.snn.data.tree import File, members, walk, without_packed_copies

@@ -20,11 +20,6 @@ class Position:
     label: str | None = None
 
 
-def natural(text: str) -> tuple[list[str | int], str]:
-    """Return a key that sorts 2 before 10, whatever the letter case."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,30})", text.casefold()))], text
-
-
 def split_named(word: str) -> str | None:
     """Return the split that a folder, a key or a cell names: Train, val, test_set and the like."""
     return _WORDS.get(re.sub(r"[ _-]?(set|data)$", "", word.casefold()))

@@ -14,6 +14,7 @@ from typing import IO
 import numpy as np
 
 from heptad.shared.errors import InputError
+from heptad.shared.npy import read_header
 from heptad.snn.data.arrays import TIMES, as_events, as_recording, list_stack
 from heptad.snn.data.layout import split_within
 from heptad.snn.data.recordings import Array, Entry, Listing, Options, Recording, label_name, label_names
@@ -43,10 +44,7 @@ def load(file: File) -> dict[str, Array]:
 
 
 def _array(stream: IO[bytes], size: int, place: str) -> Array:
-    header = np.lib.format.read_array_header_1_0
-    if np.lib.format.read_magic(stream) != (1, 0):
-        header = np.lib.format.read_array_header_2_0
-    shape, _, dtype = header(stream)
+    shape, _, dtype = read_header(stream)
     if dtype.hasobject:
         raise InputError(f"{place}: holds pickled objects, which could run code; save plain arrays of numbers")
     if math.prod(shape) * dtype.itemsize > size:

@@ -9,10 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from heptad.shared.errors import InputError
-from heptad.shared.files import read_text
+from heptad.shared.files import natural, read_text
 from heptad.shared.tables import HEADER_ROWS, MOST_BYTES
 from heptad.snn.data.arrays import list_stack
-from heptad.snn.data.layout import natural
 from heptad.snn.data.recordings import Array, Listing, Options
 from heptad.snn.data.tree import File
 

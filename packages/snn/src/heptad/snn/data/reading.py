@@ -12,13 +12,13 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from heptad.shared.errors import InputError
-from heptad.shared.files import PathLike
+from heptad.shared.files import PathLike, natural
 from heptad.snn.data import framing, speech
 from heptad.snn.data.arrays import list_stack
 from heptad.snn.data.datasets import list_dataset
 from heptad.snn.data.encoding import DEFAULT_DT, KINDS, Encoding
 from heptad.snn.data.folders import list_path
-from heptad.snn.data.layout import SPLITS, natural
+from heptad.snn.data.layout import SPLITS
 from heptad.snn.data.recordings import Entry, Events, Frames, Listing, Options, Recording, label_name, label_names, some
 from heptad.snn.data.samples import Samples
 from heptad.snn.data.sequences import frame_sequences
