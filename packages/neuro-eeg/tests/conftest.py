@@ -1,32 +1,16 @@
-"""What the tests share: one thread, the command, and synthetic trials whose classes differ in a rhythm."""
-
-import json
+"""What the tests share: the command, and synthetic trials whose classes differ in a rhythm."""
 
 import numpy as np
 import pytest
-import torch
-from threadpoolctl import threadpool_limits
 
+from harness.commands import runner
 from heptad.neuro_eeg.trials import Trials
-from heptad.shared.cli import main
-
-# The tests' arrays are small, and on a busy machine threads would spend their time waiting for each other.
-torch.set_num_threads(1)
-threadpool_limits(1)
 
 
 @pytest.fixture
 def run(capsys):
     """Run `heptad eeg`, and return its JSON, its table or, where it is to fail, its message."""
-
-    def call(*arguments, status=0):
-        capsys.readouterr()
-        result = main(["eeg", *map(str, arguments)])
-        out, call.stderr = capsys.readouterr()
-        assert result == status, call.stderr
-        return call.stderr if status else json.loads(out) if "--json" in arguments else out
-
-    return call
+    return runner(capsys, "eeg")
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """Training and using a model, on synthetic listeners."""
 
 import csv
-import json
 import signal
 from dataclasses import replace
 
@@ -11,11 +10,11 @@ import pytest
 import soundfile
 import torch
 
+from harness.commands import runner
 from heptad.neuro_eeg import mindmix
 from heptad.neuro_eeg.mindmix import Pair
 from heptad.neuro_eeg.mindmix.synthetic import CHANNELS, listening, syllables, voiced, write_study, write_switch
 from heptad.shared import InputError
-from heptad.shared.cli import main
 
 QUICK = {"batch": 16, "width": 8, "codes": 16, "features": 4, "rank": 4, "learning_rate": 0.03}
 SIZES = ",".join(f"{name}={value}" for name, value in QUICK.items())
@@ -23,16 +22,7 @@ SIZES = ",".join(f"{name}={value}" for name, value in QUICK.items())
 
 @pytest.fixture
 def run(capsys):
-    """Run `heptad mindmix`, and return its JSON, its table or, where it is to fail, its message."""
-
-    def call(*arguments, status=0):
-        capsys.readouterr()
-        result = main(["mindmix", *map(str, arguments)])
-        out, call.stderr = capsys.readouterr()
-        assert result == status, call.stderr
-        return call.stderr if status else json.loads(out) if "--json" in arguments else out
-
-    return call
+    return runner(capsys, "mindmix")
 
 
 @pytest.fixture(scope="module")

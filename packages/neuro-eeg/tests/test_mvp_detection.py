@@ -1,6 +1,5 @@
 """Training, detection and evaluation, on synthetic patients and on the real files."""
 
-import json
 import signal
 from datetime import UTC, datetime
 
@@ -10,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 
+from harness.commands import runner
 from heptad.neuro_eeg import recordings
 from heptad.neuro_eeg.mvpformer import classify, detect, evaluate, load_model, pretrain, train
 from heptad.neuro_eeg.mvpformer.design import Design
@@ -21,21 +21,13 @@ from heptad.neuro_eeg.mvpformer.windows import survey
 from heptad.neuro_eeg.preparation import Preparation, Reading
 from heptad.neuro_eeg.trials import Trials
 from heptad.shared import InputError
-from heptad.shared.cli import main
 
 TINY = {"rate": 128, "width": 16, "inner": 16, "layers": 1, "context": 4, "batch_size": 16, "device": "cpu"}
 
 
 @pytest.fixture
 def mvp(capsys):
-    def call(*arguments, status=0):
-        capsys.readouterr()
-        result = main(["mvp", *map(str, arguments)])
-        out, call.stderr = capsys.readouterr()
-        assert result == status, call.stderr
-        return call.stderr if status else json.loads(out) if "--json" in arguments else out
-
-    return call
+    return runner(capsys, "mvp")
 
 
 @pytest.fixture(scope="module")

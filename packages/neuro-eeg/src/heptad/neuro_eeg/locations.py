@@ -4,23 +4,17 @@ import json
 from pathlib import Path
 from typing import Any
 
-from heptad.shared import InputError
+from heptad.shared import InputError, locations
 from heptad.shared.files import PathLike, read_text
-from heptad.shared.folders import ARRAYS, CONFIG
+from heptad.shared.locations import CONFIG
 
 DECODER, BACKBONE, TOKENIZER = "EEG decoder", "pre-trained EEG backbone", "EEG tokenizer"
 SHIPPED = Path(__file__).parent / "shipped"
-CHECKPOINT = "checkpoint.safetensors"
 
 
 def locate(source: PathLike) -> Path:
     """Return a model's folder. A shipped model's name yields only to a model folder of the same name."""
-    path = Path(source)
-    if path.name in (CONFIG, ARRAYS) and path.is_file():
-        return path.parent
-    name = str(source).lower()
-    shipped = name in {folder.name for folder in SHIPPED.iterdir()}
-    return SHIPPED / name if shipped and not (path / CONFIG).is_file() else path
+    return locations.locate(source, *SHIPPED.iterdir())
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -49,8 +49,7 @@ class Predictions:
         ]
         for number, name in enumerate(() if self.classes is None else self.classes):
             columns[f"probability {name}"] = self.outputs[:, number].round(6).tolist()
-        delimiter = "\t" if uncompressed_name(path).suffix.lower() == ".tsv" else ","
-        write_table(path, list(columns), zip(*columns.values(), strict=True), delimiter)
+        write_table(path, list(columns), zip(*columns.values(), strict=True))
 
 
 def check_table_name(path: PathLike) -> None:

@@ -11,6 +11,7 @@ from heptad.shared import InputError
 from heptad.shared.devices import is_main
 from heptad.shared.files import PathLike
 from heptad.shared.folders import check_folder
+from heptad.shared.locations import check_resume
 from heptad.shared.training import Outcome
 
 from .backbone import Backbone
@@ -68,6 +69,7 @@ def pretrain(
         check_folder(out, TOKENIZER if model == "tfm-tokenizer" else BACKBONE)
         if start is not None and locate(start).resolve() == Path(out).resolve():
             raise InputError(f"{out}: is also the model to start from; give another name, or go on with --resume")
+    check_resume(out, options.get("resume", False))
     if all(options.get(name) is None for name in ("minutes", "updates", "epochs")):
         options["minutes"] = 5.0
     filters = stored_filters(tokenizer) if tokenizer and isinstance(tokenizer, str | Path) else {}

@@ -12,10 +12,11 @@ from heptad.shared import InputError
 from heptad.shared.devices import is_main
 from heptad.shared.files import PathLike
 from heptad.shared.folders import check_folder
+from heptad.shared.locations import CHECKPOINT, check_resume
 
 from .catalogue import BACKBONES, CLASSICAL, NETWORKS, make_decoder
 from .decoder import Decoder, Run
-from .locations import CHECKPOINT, DECODER, TOKENIZER, kind_of, locate, read_config, shown_name, stored_filters
+from .locations import DECODER, TOKENIZER, kind_of, locate, read_config, shown_name, stored_filters
 from .models import save_decoder
 from .preparation import Preparation, Reading
 from .recordings import read_trials
@@ -76,8 +77,9 @@ def train(
         check_folder(out, DECODER)
         if source is not None and source.resolve() == Path(out).resolve():
             raise InputError(f"{out}: is also the model to start from; give another name, or go on with --resume")
-    if resume and not (decoder.adaptable and out is not None and (Path(out) / CHECKPOINT).is_file()):
-        raise InputError(f"{out}: has no checkpoint to resume; a classical decoder and a linear probe leave none")
+    if resume and not decoder.adaptable:
+        raise InputError(f"{out}: a classical decoder is fitted at once, and has nothing to resume")
+    check_resume(out, resume, "a linear probe leaves none, and other networks start without --resume")
     steps = Preparation(**stored_filters(source) if source else {}).updated(preparation or Preparation())
     trials = data if isinstance(data, Trials) else read_trials(data, steps, reading)
     if guessed := not isinstance(model, Decoder) and "task" not in options:

@@ -19,12 +19,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def natural(text: str) -> list[Any]:
-    """Return a key that sorts run2 before run10."""
-    parts = re.split(r"([0-9]{1,18})", text.casefold())
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
-
-
 def as_text(values: ArrayLike) -> NDArray[np.str_]:
     """Return labels as text: 2.0 gives "2", and a missing value gives ""."""
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from heptad.shared import InputError
+from heptad.shared.files import natural
 
-from ..wording import as_text, listed, natural
+from ..wording import as_text, listed
 
 _IN_HERTZ = re.compile(r"(\d+(?:[.,]\d+)?)[\s_-]*hz(?![a-z])", re.IGNORECASE)
 _BARE = re.compile(r"\d+(?:\.\d+)?")

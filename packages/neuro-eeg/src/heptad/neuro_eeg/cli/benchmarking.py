@@ -8,12 +8,13 @@ import typer
 
 from heptad.shared import ComputationError, InputError
 from heptad.shared.cli import printable
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import Device, Json, Plot, Seed, note, option, progress, report
 from heptad.shared.files import check_outputs
 
 from ..catalogue import BACKBONES, CLASSICAL, NETWORKS
 from ..preparation import Preparation, Reading
-from .options import Data, Device, data_options, option
+from .options import Data, data_options
+from .showing import tell
 
 _DECODERS = (
     f"With commas between them: {', '.join([*CLASSICAL, *NETWORKS, *BACKBONES])}. Options follow a name, as in "
@@ -82,8 +83,7 @@ def benchmark(
         raise
     if plot:
         save_figure(plots.plot_comparison(result), plot)
-    for text in (*result.notes, *omissions(result), *(f"Warning: {text}" for text in result.warnings)):
-        note(text)
+    tell([*result.notes, *omissions(result)], result.warnings)
     if as_json:
         report({}, result.to_json() | {"out": str(out)}, as_json=True)
     else:

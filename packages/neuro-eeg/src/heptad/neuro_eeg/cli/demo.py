@@ -2,16 +2,12 @@
 
 import tempfile
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from heptad.shared.command import Json, Plot, Seed, progress, report
+from heptad.shared.command import DEMO_FOLDER, DemoOut, Device, Json, Plot, Seed, progress, report
 from heptad.shared.files import atomic_write, check_outputs
 from heptad.shared.pictures import save_figure
 
 from ..preparation import Preparation
-from .options import Device
 
 _DECODERS = {
     "csp": "csp",
@@ -22,7 +18,7 @@ _DECODERS = {
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the picture and the report.")] = Path("heptad-demo"),
+    out: DemoOut = DEMO_FOLDER,
     seed: Seed = 0,
     device: Device = "auto",
     plot: Plot = None,

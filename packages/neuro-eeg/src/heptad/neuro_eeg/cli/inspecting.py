@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from heptad.shared.command import Json, Plot, note, report
+from heptad.shared.command import Json, Plot, report
 from heptad.shared.files import check_outputs
 
 from ..preparation import Reading
 from .options import Data, data_options
+from .showing import tell
 
 
 @data_options
@@ -24,8 +25,7 @@ def inspect(data: Data, plot: Plot = None, as_json: Json = False, *, reading: Re
         from ..recordings.plots import plot_glimpse
 
         save_figure(plot_glimpse(look), plot)
-    for text in record["notes"]:
-        note(text)
+    tell(record["notes"])
     report(_table(record), record, as_json=as_json)
 
 

@@ -1,32 +1,32 @@
 """`heptad eeg train`."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import (
+    Device,
+    Json,
+    ModelOut,
+    Plot,
+    Resume,
+    Seed,
+    Updates,
+    note,
+    note_stop,
+    option,
+    progress,
+    report,
+)
 from heptad.shared.devices import is_main
 from heptad.shared.pictures import save_figure
 
 from ..catalogue import BACKBONES, CLASSICAL, HEADS, NETWORKS
 from ..preparation import Preparation, Reading
 from ..wording import listed
-from .options import Data, Device, data_options, option
-from .settings import (
-    NETWORK,
-    TRAINING,
-    BatchSize,
-    LearningRate,
-    Out,
-    Preset,
-    Resume,
-    Tokenizer,
-    Updates,
-    given,
-    settings,
-)
+from .options import Data, data_options
+from .settings import NETWORK, TRAINING, BatchSize, LearningRate, Preset, Tokenizer, given, settings
 from .showing import check_files, scored
 
 _MODELS = f"{', '.join([*BACKBONES, *NETWORKS, *CLASSICAL])}; or the folder or hub name of a model to start from."
@@ -35,7 +35,7 @@ _MODELS = f"{', '.join([*BACKBONES, *NETWORKS, *CLASSICAL])}; or the folder or h
 @data_options
 def train(
     data: Data,
-    out: Annotated[Path, Out],
+    out: ModelOut,
     model: Annotated[str, typer.Option(help=_MODELS)] = "st-eegformer",
     task: Annotated[
         str | None, typer.Option(help="classification or regression.", show_default="by the labels")
@@ -123,6 +123,7 @@ def train(
         save_figure(plot_trained(trained), plot)
     decoder = trained.decoder
     name, run = decoder.get_params()["model"], getattr(decoder, "training_", {})
+    note_stop(run.get("stopped"))
     classes = decoder.classes_.tolist() if decoder.task == "classification" else None
     head = getattr(getattr(decoder, "recipe_", None), "head", None)
     table = {
@@ -136,8 +137,7 @@ def train(
     if trained.start:
         table["start"] = trained.start + ", frozen" * decoder.get_params()["frozen"]
     if "updates" in run:
-        ending = "; interrupted, and --resume goes on" if run["stopped"] == "interrupt" else ""
-        table["training"] = f"{run['epochs']} epochs, {run['updates']:,} updates, {run['seconds']:.0f} s{ending}"
+        table["training"] = f"{run['epochs']} epochs, {run['updates']:,} updates, {run['seconds']:.0f} s"
     record = {
         "model": name,
         "start": trained.start,

@@ -6,28 +6,18 @@ import math
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from heptad.shared import InputError
-from heptad.shared.command import note
-from heptad.shared.devices import is_main
+from heptad.shared.command import option
 
 from ..preparation import Preparation, Reading
 
-if TYPE_CHECKING:
-    from ..trials import Trials
-
-
-def option(panel: str, purpose: str, default: str | bool = False, **more: Any) -> Any:
-    """Return an option that help lists under `panel`."""
-    return typer.Option(help=purpose, show_default=default, rich_help_panel=panel, **more)
-
-
-DATA_HELP = "A recording, a folder of them, a BIDS folder, a table of files, or .npz or .mat arrays."
-Data = Annotated[Path, typer.Argument(help=DATA_HELP)]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")]
+Data = Annotated[
+    Path, typer.Argument(help="A recording, a folder of them, a BIDS folder, a table of files, or .npz or .mat arrays.")
+]
 
 
 def words(text: str, flag: str) -> tuple[str, ...]:
@@ -107,9 +97,3 @@ def data_options(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
-
-
-def tell(*parts: "Trials") -> None:
-    """Pass on what the reader noticed."""
-    for text in dict.fromkeys(text for trials in parts for text in trials.notes) if is_main() else ():
-        note(text)

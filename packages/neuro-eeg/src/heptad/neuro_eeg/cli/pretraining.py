@@ -5,24 +5,25 @@ from typing import Annotated
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import (
+    Device,
+    Json,
+    ModelOut,
+    Plot,
+    Resume,
+    Seed,
+    Updates,
+    note,
+    note_stop,
+    option,
+    progress,
+    report,
+)
 from heptad.shared.pictures import save_figure
 
 from ..preparation import Preparation, Reading
-from .options import Device, data_options, option
-from .settings import (
-    NETWORK,
-    TRAINING,
-    BatchSize,
-    LearningRate,
-    Out,
-    Preset,
-    Resume,
-    Tokenizer,
-    Updates,
-    given,
-    settings,
-)
+from .options import data_options
+from .settings import NETWORK, TRAINING, BatchSize, LearningRate, Preset, Tokenizer, given, settings
 from .showing import check_files, scored
 
 _MODELS = "st-eegformer, tfm-tokenizer, or a backbone that predicts a tokenizer's tokens: tfm, tfm-biot or labram."
@@ -31,7 +32,7 @@ _MODELS = "st-eegformer, tfm-tokenizer, or a backbone that predicts a tokenizer'
 @data_options
 def pretrain(
     data: Annotated[list[Path], typer.Argument(help="Recordings, folders or arrays. Their montages may differ.")],
-    out: Annotated[Path, Out],
+    out: ModelOut,
     model: Annotated[str, typer.Option(help=_MODELS)] = "st-eegformer",
     preset: Preset = None,
     sizes: Annotated[str | None, option(NETWORK, "Changes to the preset: width=128,depth=6.")] = None,
@@ -77,14 +78,14 @@ def pretrain(
         from ..plots import plot_pretraining
 
         save_figure(plot_pretraining(run.history), plot)
+    note_stop(run.stopped)
     held_out = {name: value for name, value in run.best.items() if name != "score"}
-    ending = "; interrupted, and --resume goes on" if run.stopped == "interrupt" else ""
     counts = [sum(parts[part] for parts in made.windows.values()) for part in ("train", "validation")]
     table = {
         "model": model,
         "windows": f"{counts[0]:,} train, {counts[1]:,} validation",
         "held out": scored(held_out),
-        "training": f"{run.updates:,} updates, {run.seconds:.0f} s{ending}",
+        "training": f"{run.updates:,} updates, {run.seconds:.0f} s",
         "saved": out,
     }
     record = {"model": model, "windows": made.windows, "seen": made.model.seen, "validation": held_out}

@@ -4,20 +4,14 @@ import json
 import re
 from typing import Annotated, Any
 
-import typer
-
 from heptad.shared import InputError
-
-from .options import option
+from heptad.shared.command import option
 
 NETWORK, TRAINING = "Networks", "Training a network"
-Out = typer.Option(metavar="MODEL", help="The folder to save the model in.")
 Preset = Annotated[str | None, option(NETWORK, "small trains on two cores; paper is the published size.", "small")]
 Tokenizer = Annotated[str | None, option(NETWORK, "The tokenizer's folder, for models on tokens.", "the shipped one")]
-Updates = Annotated[int | None, option(TRAINING, "Fixed work, in batches.", min=1)]
 BatchSize = Annotated[int | None, option(TRAINING, "Trials in a batch.", min=1)]
 LearningRate = Annotated[float | None, option(TRAINING, "The greatest learning rate.")]
-Resume = Annotated[bool, typer.Option("--resume", help="Go on with the same command.", rich_help_panel=TRAINING)]
 
 
 def settings(text: str | None, flag: str) -> dict[str, Any] | None:

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import Device, Json, Plot, Seed, progress, report
 from heptad.shared.pictures import save_figure
 
 from ..preparation import Preparation, Reading
 from ..wording import listed
-from .options import Data, Device, data_options
-from .showing import check_files
+from .options import Data, data_options
+from .showing import check_files, tell
 
 
 @data_options
@@ -37,8 +37,7 @@ def tokenize(
         result = tokenizing.tokenize(
             data, model, preparation=preparation, reading=reading, device=device, on_progress=show
         )
-    for text in result.notes:
-        note(text)
+    tell(result.notes)
     if out is not None:
         result.save(out)
     found = analysis.analyse(result, seed=seed)

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, note, progress, report
+from heptad.shared.command import Device, Json, Plot, progress, report
 from heptad.shared.pictures import save_figure
 
 from ..locations import locate, shown_name
 from ..preparation import Preparation, Reading
 from ..wording import listed
-from .options import Data, Device, data_options
-from .showing import check_files, scored
+from .options import Data, data_options
+from .showing import check_files, scored, tell
 
 
 @data_options
@@ -41,8 +41,7 @@ def predict(
         result = predicting.predict(
             model, data, preparation=preparation, reading=reading, split=split, device=device, on_progress=show
         )
-    for text in result.notes:
-        note(text)
+    tell(result.notes)
     if out is not None:
         result.save(out)
     if plot is not None:
@@ -94,8 +93,7 @@ def embed(
         result = embedding.embed(
             data, model, head=head, preparation=preparation, reading=reading, device=device, on_progress=show
         )
-    for text in result.notes:
-        note(text)
+    tell(result.notes)
     if out is not None:
         result.save(out)
     if plot is not None:

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from heptad.shared.files import natural
+
 from ..trials import TEST, TRAIN, VALIDATION, Trials
-from ..wording import listed, natural
+from ..wording import listed
 
 # number: (the name, what is scored)
 PROTOCOLS = {
@@ -49,7 +51,7 @@ class Design:
     @cached_property
     def subjects(self) -> list[str]:
         """All subjects, with 2 before 10."""
-        return sorted(set(self.trials.subjects.tolist()), key=lambda name: (natural(name), name))
+        return sorted(set(self.trials.subjects.tolist()), key=natural)
 
     @cached_property
     def tested(self) -> dict[str, NDArray[np.int64]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from heptad.shared import InputError
+from heptad.shared.settings import choose_preset
 
 from ..preparation import Preparation
 from ..wording import listed
@@ -174,6 +175,4 @@ PRESETS = {
 
 def design_of(preset: str | None, changes: Mapping[str, Any] | None = None) -> Design:
     """Return a preset, `small` by default, with changes."""
-    if (name := (preset or "small").lower()) not in PRESETS:
-        raise InputError(f"there is no preset {preset!r}; there are {listed(PRESETS)}")
-    return PRESETS[name].changed(changes or {})
+    return choose_preset((preset or "small").lower(), PRESETS).changed(changes or {})

@@ -11,11 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from heptad.shared import InputError
+from heptad.shared.files import natural
+from heptad.shared.locations import CHECKPOINT
 from heptad.shared.training import Batch, Outcome, choose_device, train
 
-from ..locations import CHECKPOINT
-from ..networks.fitting import decaying_weights, warm_cosine
-from ..wording import listed, natural
+from ..networks.fitting import decaying_weights, rise_then_cosine
+from ..wording import listed
 from .audio_only import fit_audio_only
 from .backward import Backward, fit_backward
 from .design import Design
@@ -162,7 +163,7 @@ def fit(
         samples=count * max(epoch, _BETWEEN_VALIDATIONS),
         batch_size=count,
         validate=validate,
-        schedule=warm_cosine(design.warmup),
+        schedule=rise_then_cosine(design.warmup),
         clip=5.0,
         identity=identity | asdict(design) | asdict(names),
         keep=keep,

@@ -12,7 +12,7 @@ from torch import Tensor
 from heptad.shared import InputError
 from heptad.shared.training import Batch, Outcome, choose_device, train
 
-from ..networks.fitting import warm_cosine
+from ..networks.fitting import rise_then_cosine
 from .design import Design
 from .fitting import Run, adamw, digest
 from .model import Start
@@ -150,7 +150,7 @@ def fit_encoder(
         samples=batch_size * _BETWEEN_VALIDATIONS,
         batch_size=batch_size,
         validate=lambda: _judged(model, fixed, place),
-        schedule=warm_cosine(0.05),
+        schedule=rise_then_cosine(0.05),
         clip=3.0,
         identity=asdict(design)
         | {"data": digest(s.eeg for s in (*training, *held)), "rate of learning": learning_rate},

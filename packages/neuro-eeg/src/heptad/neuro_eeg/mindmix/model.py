@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from heptad.shared import ComputationError, InputError
 from heptad.shared.devices import choose_device
 from heptad.shared.files import PathLike
 from heptad.shared.folders import open_folder, save_folder
+from heptad.shared.locations import locate
 
 from ..channels import channel_key
 from ..locations import kind_of
@@ -136,7 +136,7 @@ def _weights(arrays: dict[str, NDArray[Any]]) -> dict[str, Tensor]:
 
 def load_model(folder: PathLike, device: str = "auto") -> MindMix:
     """Open a folder that `train` wrote."""
-    if kind_of(Path(folder)) == ENCODER:
+    if kind_of(folder := locate(folder)) == ENCODER:
         raise InputError(f"{folder}: is an encoder that has heard no sound yet; pass it to `train` as --pretrained")
     with open_folder(folder, MODEL) as (config, arrays), torch.random.fork_rng([]):
         design, names = _described(config)
@@ -198,7 +198,7 @@ def load_start(source: Start | MindMix | PathLike) -> Start:
     """Open the folder of either stage."""
     if isinstance(source, Start):
         return source
-    if not isinstance(source, MindMix) and kind_of(Path(source)) == ENCODER:
+    if not isinstance(source, MindMix) and kind_of(source := locate(source)) == ENCODER:
         with open_folder(source, ENCODER) as (config, arrays):
             return Start(*_described(config), _weights(arrays))
     model = as_model(source, "cpu")

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from heptad.shared import InputError
+from heptad.shared.files import natural
 
 from ..trials import TEST, VALIDATION
-from ..wording import counted, listed, natural
+from ..wording import counted, listed
 from .design import Design
 from .repeats import heard, origins
 from .stretches import Stretch

@@ -8,6 +8,7 @@ from typing import Any
 from heptad.shared import InputError
 from heptad.shared.files import PathLike
 from heptad.shared.folders import check_folder
+from heptad.shared.locations import check_resume, locate
 from heptad.shared.training import Outcome, choose_device
 
 from ..preparation import Reading
@@ -51,10 +52,11 @@ class Trained:
     notes: tuple[str, ...] = ()
 
 
-def _folder(out: PathLike | None, kind: str, pretrained: object = None) -> Path | None:
+def _folder(out: PathLike | None, kind: str, resume: bool, pretrained: object = None) -> Path | None:
+    check_resume(out, resume)
     if out is None:
         return None
-    if isinstance(pretrained, str | Path) and Path(pretrained).resolve() == Path(out).resolve():
+    if isinstance(pretrained, str | Path) and locate(pretrained).resolve() == Path(out).resolve():
         raise InputError(f"{out}: is also the model to start from; give another name")
     check_folder(out, kind)
     return Path(out)
@@ -82,7 +84,7 @@ def pretrain(
     on_progress: Progress = None,
 ) -> Pretrained:
     """Stage 1: pre-train the encoder on recordings of any montage, or on the EEG of a table's pairs."""
-    design, folder = design_of(preset, settings), _folder(out, ENCODER)
+    design, folder = design_of(preset, settings), _folder(out, ENCODER, resume)
     choose_device(device)
     sources = data if isinstance(data, list | tuple) else [data]
     pairs = [p for s in sources for p in ([s] if isinstance(s, Pair) else read_pairs(s, reading=reading or Reading()))]
@@ -167,7 +169,7 @@ def train(
     `settings` changes the preset, as in {"audio": "mel", "window": 3}. `pretrained` is the result of either stage, or
     its folder. Unless the data state a validation part, a fifth of the `hold_out` (trials, listeners or none) is one.
     """
-    folder = _folder(out, MODEL, pretrained)
+    folder = _folder(out, MODEL, resume, pretrained)
     run = Run(
         minutes=minutes, updates=updates, seed=seed, device=device, out=folder, resume=resume, on_progress=on_progress
     )

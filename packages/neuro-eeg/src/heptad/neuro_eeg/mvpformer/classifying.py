@@ -41,7 +41,7 @@ class Classification:
         columns = self.files, self.onsets.round(4), self.labels, self.predicted, *self.probabilities.round(6).T
         header = ["file", "onset", "label", "predicted", *(f"p_{name}" for name in self.classes)]
         rows = zip(*(column.tolist() for column in columns), strict=True)
-        write_table(path, header, rows, "\t" if str(path).lower().endswith(".tsv") else ",")
+        write_table(path, header, rows)
 
 
 def classify(

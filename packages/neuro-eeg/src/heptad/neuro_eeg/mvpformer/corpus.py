@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heptad.shared import InputError
+from heptad.shared.files import natural
 
 from ..preparation import Preparation
 from ..splits import with_split
 from ..trials import TRAIN, VALIDATION, Trials
-from ..wording import listed, natural
+from ..wording import listed
 from .design import Design
 from .intervals import overlap
 from .sources import Marked

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from heptad.shared.errors import InputError
+from heptad.shared.settings import choose_preset
 
 TERMS = ("content", "time", "channel")
 INDEXINGS = ("distance", "published")
@@ -100,9 +101,8 @@ PRESETS = {
 
 def choose_design(preset: str, given: dict[str, Any]) -> Design:
     """Return a preset with changes. A new rate keeps a segment's duration."""
-    if preset not in PRESETS:
-        raise InputError(f"preset {preset!r} is not known; choose {' or '.join(PRESETS)}")
-    design = replace(PRESETS[preset], **given)
+    base = choose_preset(preset, PRESETS)
+    design = replace(base, **given)
     usual: dict[str, Any] = {} if design.streams else {"channels": 128}
-    usual["segment"] = max(2, round(design.rate * PRESETS[preset].segment / PRESETS[preset].rate))
+    usual["segment"] = max(2, round(design.rate * base.segment / base.rate))
     return replace(design, **usual | given)

@@ -10,13 +10,14 @@ from heptad.shared import InputError
 from heptad.shared.devices import choose_device
 from heptad.shared.files import PathLike
 from heptad.shared.folders import open_folder, save_folder
+from heptad.shared.locations import locate
 
 from ..preparation import Preparation
 from .design import Design
 from .network.decoder import Network
 from .network.lora import merged
 
-KIND, CHECKPOINT = "MVPFormer", "checkpoint.safetensors"
+KIND = "MVPFormer"
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Model:
 
 def load_model(folder: PathLike, device: str = "auto") -> Model:
     """Open a model's folder."""
-    with open_folder(folder, KIND) as (config, arrays):
+    with open_folder(locate(folder), KIND) as (config, arrays):
         design = Design(**config["design"])
         classes, channels = (tuple(map(str, config[key])) for key in ("classes", "channels"))
         if design.layers * design.width * (design.width + design.inner) > sum(a.size for a in arrays.values()):

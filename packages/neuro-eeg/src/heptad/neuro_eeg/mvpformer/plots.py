@@ -1,6 +1,5 @@
-"""Pictures of detections, evaluations, training and forecasts."""
+"""Pictures of detections, evaluations and forecasts."""
 
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -114,18 +113,6 @@ def plot_evaluation(result: "Evaluation") -> Figure:
         axes.set_title("No curve: that needs windows with and without seizures", fontsize=10)
     axes.plot([0, 1], [0, 1], color="0.7", linestyle=":")
     axes.set(xlabel="share of other windows above the threshold", ylabel="share of seizure windows above it")
-    return figure
-
-
-def plot_training(history: Sequence[Mapping[str, float]], best: int) -> Figure:
-    """Draw the loss in training and on validation, and the update whose weights were kept."""
-    figure = Figure(figsize=(6.5, 4), layout="constrained")
-    axes = figure.subplots()
-    for key, label, colour in (("loss", "training", "0.5"), ("validation_loss", "validation", OURS)):
-        axes.plot([row["update"] for row in history], [row[key] for row in history], ".-", color=colour, label=label)
-    axes.axvline(best, color="0.7", linestyle=":", label="the weights kept")
-    axes.set(xlabel="updates", ylabel="cross-entropy", xlim=(0, None), ylim=(0, None))
-    axes.legend(frameon=False)
     return figure
 
 

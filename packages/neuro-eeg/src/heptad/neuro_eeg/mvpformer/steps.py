@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from heptad.shared import InputError
+from heptad.shared.schedules import warm_cosine
 from heptad.shared.soap import Soap
-from heptad.shared.training import Batch, cosine
+from heptad.shared.training import Batch
 
 from ..scores import score
 from ..trials import TRAIN, VALIDATION
@@ -51,7 +52,7 @@ class Recipe:
 
 
 def schedule(fraction: float) -> float:
-    return min(1.0, 0.05 + fraction / WARM_UP) * cosine(fraction)
+    return warm_cosine(fraction, WARM_UP)
 
 
 def make_optimizer(network: nn.Module, name: str, rate: float, decay: float) -> torch.optim.Optimizer:

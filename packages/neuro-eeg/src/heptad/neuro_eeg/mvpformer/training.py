@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from heptad.shared import InputError
 from heptad.shared import training as loop
 from heptad.shared.files import PathLike
 from heptad.shared.folders import check_folder
+from heptad.shared.locations import CHECKPOINT, check_resume
+from heptad.shared.settings import sort_settings
 
 from ..preparation import Preparation, Reading
 from ..recordings.sources import Source
@@ -21,7 +23,7 @@ from ..wording import condensed, listed
 from . import sources
 from .corpus import Corpus, of_clips, of_recordings
 from .design import Design, choose_design
-from .model import CHECKPOINT, KIND, Model, as_model
+from .model import KIND, Model, as_model
 from .network.decoder import Network
 from .network.lora import adapt, merged
 from .seizures import Marks, seizure_class
@@ -29,7 +31,6 @@ from .steps import Learner, Recipe, make_optimizer, schedule
 
 # Examples are drawn freely, so a pass, after which comes a validation, is this many updates.
 PASS = 100
-MOST_HISTORY = 200
 # A wider network to go on from gets the published recipe.
 SOAP_WIDTH = 256
 Progress = Callable[[float, str], None]
@@ -51,7 +52,7 @@ class _Options:
 
 def pretrain(data: Source, **options: Any) -> Model:
     """Learn to pick the next segment's token, from recordings or clips. The options are those of `train`."""
-    run, shape, way = _sorted(options)
+    run, shape, way = _sorted("pretrain", options)
     start, design = _begin(run, shape)
     preparation, reading = _preparation(run, start), run.reading or Reading()
     if found := sources.continuous(data, preparation, reading):
@@ -72,7 +73,7 @@ def train(data: Source, *, seizures: PathLike | None = None, seizure: str | None
     only its adapters and its head learn. Other options are `out`, `minutes`, `updates`, `resume`, `preset`, `seed`,
     `preparation`, `reading`, `device`, `on_progress`, and the command's settings, such as `rate` and `context`.
     """
-    run, shape, way = _sorted(options)
+    run, shape, way = _sorted("train", options)
     start, design = _begin(run, shape)
     preparation, reading = _preparation(run, start), run.reading or Reading()
     if found := sources.continuous(data, preparation, reading):
@@ -102,13 +103,9 @@ def train(data: Source, *, seizures: PathLike | None = None, seizure: str | None
     return _fit(of_clips(trials, design, way.seed, labelled=True), seizure, start, run, way)
 
 
-def _sorted(options: dict[str, Any]) -> tuple[_Options, dict[str, Any], Recipe]:
+def _sorted(function: str, options: dict[str, Any]) -> tuple[_Options, dict[str, Any], Recipe]:
     """Divide the options among the run, the design and the recipe."""
-    kinds = [{entry.name for entry in fields(kind)} for kind in (_Options, Design, Recipe)]
-    if unknown := options.keys() - set.union(*kinds):
-        raise TypeError(f"got an unexpected keyword argument {unknown.pop()!r}")
-    given = {name: v.item() if isinstance(v, np.generic) else v for name, v in options.items() if v is not None}
-    run, shape, way = ({name: given[name] for name in names & given.keys()} for names in kinds)
+    run, shape, way = sort_settings(function, options, _Options, Design, Recipe)
     if "start" in run:
         run["start"] = as_model(run["start"], "cpu")
     published: dict[str, Any] = {"optimizer": "adamw", "learning_rate": 1e-4, "weight_decay": 0.01, "vary": False}
@@ -122,8 +119,7 @@ def _sorted(options: dict[str, Any]) -> tuple[_Options, dict[str, Any], Recipe]:
 def _begin(run: _Options, shape: dict[str, Any]) -> tuple[Model | None, Design]:
     if run.out is not None:
         check_folder(run.out, KIND)
-    if run.resume and not (run.out and Path(run.out, CHECKPOINT).is_file()):
-        raise InputError(f"{run.out or '--out'}: there is no checkpoint to resume")
+    check_resume(run.out, run.resume)
     loop.choose_device(run.device)
     if (start := run.start) is None:
         return None, choose_design(run.preset, shape)
@@ -192,10 +188,8 @@ def _fit(corpus: Corpus, seizure: str | None, start: Model | None, run: _Options
     )
     files = [group.windows.recording.file for group in corpus.groups if group.windows]
     model.network = merged(network)
-    model.training |= {key: getattr(outcome, key) for key in ("updates", "seconds", "stopped", "best_update")}
-    model.training |= {
+    model.training |= outcome.summary() | {
         "validation": {name: value for name, value in outcome.best.items() if name != "score"},
-        "history": outcome.history[::-1][:: -(-len(outcome.history) // MOST_HISTORY)][::-1],
         "notes": condensed(corpus.notes, files),
     }
     if folder and outcome.main:

@@ -21,7 +21,16 @@ from ..catalogue import NETWORKS
 from ..decoder import Arrays, Decoder, Labelled, Run
 from ..locations import SHIPPED, locate, read_config
 from ..trials import Trials
-from .fitting import Network, Objective, OnMontage, fit_probe, in_blocks, parameter_groups, supervised_step, warm_cosine
+from .fitting import (
+    Network,
+    Objective,
+    OnMontage,
+    fit_probe,
+    in_blocks,
+    parameter_groups,
+    rise_then_cosine,
+    supervised_step,
+)
 from .heads import Head
 from .scaling import SCALINGS, scale, typical_deviation
 from .storage import (
@@ -253,7 +262,7 @@ class NeuralDecoder(Decoder):
             batch_size=recipe.batch_size,
             validate=lambda: objective.validate(in_blocks(forward, held, place), held_targets),
             **budget,
-            schedule=warm_cosine(recipe.warmup),
+            schedule=rise_then_cosine(recipe.warmup),
             clip=5.0,
             seed=int(self.seed),
             device=self.device,

@@ -82,7 +82,7 @@ def in_blocks(function: Callable[[Tensor], Tensor], inputs: Tensor, device: torc
         return torch.cat([function(block.to(device)).cpu() for block in torch.split(inputs, size)])
 
 
-def warm_cosine(warmup: float) -> Callable[[float], float]:
+def rise_then_cosine(warmup: float) -> Callable[[float], float]:
     """Return a schedule that rises over the first `warmup` of the run, and then falls along half a cosine."""
     return lambda used: max(used / warmup, 0.02) if used < warmup else cosine((used - warmup) / (1 - warmup))
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heptad.shared import InputError
+from heptad.shared.npy import read_header
 
 from ..wording import as_text
 from .formats import Counting, suffix
@@ -144,9 +145,7 @@ def _numpy(file: Path, path: Path) -> dict[str, Any]:
     with zipfile.ZipFile(file) as archive:
         for member in (name for name in archive.namelist() if name.endswith(".npy")):
             with archive.open(member) as stream:
-                old = np.lib.format.read_magic(stream) == (1, 0)
-                read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-                headers[member.removesuffix(".npy")] = read(stream)
+                headers[member.removesuffix(".npy")] = read_header(stream)
     _check_size(path, [math.prod(shape) * kind.itemsize for shape, _, kind in headers.values()])
     with np.load(file) as arrays:
         return {name: None if kind.hasobject else arrays[name] for name, (_, _, kind) in headers.items()}

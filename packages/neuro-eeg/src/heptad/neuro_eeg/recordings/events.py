@@ -9,7 +9,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..wording import as_text, natural
+from heptad.shared.files import natural
+
+from ..wording import as_text
 
 # The signal jumps here, so neither a trial nor a filter may cross.
 _BREAK = re.compile(r"(bad|edge)[ _]boundary|boundary$|edge($|[ _])|new segment|bad_(acq_skip|gap)", re.IGNORECASE)

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heptad.shared import InputError
+from heptad.shared.files import natural
 
 from ..preparation import Preparation
 from ..trials import is_measurement
-from ..wording import counted, listed, natural
+from ..wording import counted, listed
 from .events import PULSE, Events, match_events
 from .recording import Opened, Precut, Recording
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from heptad.shared import InputError
-from heptad.shared.files import PathLike
+from heptad.shared.files import PathLike, natural
 
 from ..preparation import Reading
-from ..wording import counted, listed, natural
+from ..wording import counted, listed
 from . import bids, formats, naming
 from .recording import Opened, Origin, Recording
 from .table import read_file_table

@@ -1,24 +1,17 @@
 """Finding a recording's other files, and showing them to a reader that knows neither compression nor capitals."""
 
-import bz2
-import gzip
-import lzma
 import re
 import shutil
 import tempfile
 import weakref
-import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
 
 from heptad.shared import InputError
-from heptad.shared.files import read_bytes, uncompressed_name
+from heptad.shared.files import open_unpacked, read_bytes, uncompressed_name
 
 # A compressed recording is unpacked into the temporary folder, up to this size.
 MOST_UNPACKED = 1 << 36
-_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ\x00": lzma.open, b"BZh": bz2.open}
 
 
 class Scratch:
@@ -30,20 +23,6 @@ class Scratch:
 
     def __deepcopy__(self, memo: object) -> "Scratch":
         return self
-
-
-@contextmanager
-def unpacked(path: Path) -> Iterator[IO[bytes]]:
-    """Give a stream of a file's content, unpacked if it is compressed."""
-    try:
-        with path.open("rb") as raw:
-            start = raw.peek(8)
-            opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
-            yield opener(raw) if opener else raw
-    except (EOFError, lzma.LZMAError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{path}: the compressed data is damaged or cut short ({error})") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror or error}") from None
 
 
 def beside(path: Path, endings: Sequence[str], base: str | None = None) -> list[Path]:
@@ -98,7 +77,7 @@ def stage(path: Path, companions: Sequence[Path]) -> tuple[Path, Scratch | None]
                 continue
             except OSError:  # Windows lets few users make links.
                 pass
-        with unpacked(file) as stream, (scratch.path / name).open("xb") as copy:
+        with open_unpacked(file) as stream, (scratch.path / name).open("xb") as copy:
             while chunk := stream.read(1 << 22):
                 if copy.tell() + copy.write(chunk) > MOST_UNPACKED:
                     raise InputError(f"{file}: unpacks to more than the limit of {MOST_UNPACKED:,} bytes")

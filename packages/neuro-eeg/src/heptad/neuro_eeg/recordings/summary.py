@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from heptad.shared.files import natural
+
 from ..channels import channel_key
 from ..preparation import Reading
 from ..trials import PARTS, is_measurement
-from ..wording import condensed, listed, natural
+from ..wording import condensed, listed
 from .events import Events
 from .recording import PIECE, Opened, Recording, probe
 from .sources import Source, locate

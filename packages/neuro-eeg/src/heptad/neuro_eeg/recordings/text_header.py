@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import IO
 
 from heptad.shared import InputError
+from heptad.shared.files import open_unpacked
 
 from ..channels import is_electrode
-from .staging import unpacked
 from .table import FILE_HEADINGS
 
 HEAD_CHARACTERS = 1 << 18
@@ -38,7 +38,7 @@ class Header:
 @contextmanager
 def text_stream(path: Path) -> Iterator[IO[str]]:
     """Give a text file as a stream with plain newlines, from UTF-8, UTF-16 or Windows-1252."""
-    with unpacked(path) as stream:
+    with open_unpacked(path) as stream:
         start = stream.read(1 << 14)
         stream.seek(0)
         if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

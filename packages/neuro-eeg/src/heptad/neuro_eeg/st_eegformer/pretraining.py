@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from heptad.shared import InputError
+from heptad.shared.locations import CHECKPOINT
 from heptad.shared.training import Batch, Outcome, choose_device, train
 
 from ..backbone import Shape
 from ..corpus import Corpus
-from ..locations import CHECKPOINT
-from ..networks.fitting import decaying_weights, warm_cosine
+from ..networks.fitting import decaying_weights, rise_then_cosine
 from ..networks.scaling import scale
 from ..networks.storage import load_backbone, new_backbone, save_backbone, start_identity
 from ..trials import Trials
@@ -119,7 +119,7 @@ def pretrain_autoencoder(
             minutes=minutes,
             updates=updates,
             epochs=epochs,
-            schedule=warm_cosine(0.05),
+            schedule=rise_then_cosine(0.05),
             clip=1.0,
             seed=seed,
             device=device,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from heptad.shared import InputError
+from heptad.shared.settings import choose_preset
 
 _CHOICES = {
     "spectrum": ("magnitude", "log"),
@@ -107,9 +108,7 @@ PRESETS = {
 
 def design_of(preset: str, changes: Mapping[str, Any]) -> Design:
     """Return a preset with some entries replaced."""
-    if preset not in PRESETS:
-        raise InputError(f"the tokenizer has no preset {preset!r}; choose from {', '.join(PRESETS)}")
-    entries = asdict(PRESETS[preset])
+    entries = asdict(choose_preset(preset, PRESETS))
     if unknown := [name for name in changes if name not in entries]:
         raise InputError(f"the tokenizer has no size {unknown[0]!r}; it has {', '.join(entries)}")
     return Design(**entries | dict(changes))

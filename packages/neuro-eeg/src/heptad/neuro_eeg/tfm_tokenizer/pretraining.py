@@ -13,12 +13,13 @@ from torch import Tensor, nn
 from heptad.shared import InputError
 from heptad.shared.files import PathLike
 from heptad.shared.folders import check_folder
+from heptad.shared.locations import CHECKPOINT
 from heptad.shared.training import Outcome, choose_device, is_main, train
 
 from ..backbone import Backbone, Shape
 from ..corpus import Corpus
-from ..locations import BACKBONE, CHECKPOINT, TOKENIZER, locate
-from ..networks.fitting import decaying_weights, warm_cosine
+from ..locations import BACKBONE, TOKENIZER, locate
+from ..networks.fitting import decaying_weights, rise_then_cosine
 from ..networks.scaling import scale, typical_deviation
 from ..networks.storage import new_backbone, save_backbone
 from ..trials import Trials
@@ -240,7 +241,7 @@ class _Run:
             minutes=self.minutes,
             updates=self.updates,
             epochs=recipe[0] if unlimited else self.epochs,
-            schedule=warm_cosine(0.1),
+            schedule=rise_then_cosine(0.1),
             clip=5.0,
             seed=self.seed,
             device=self.device,

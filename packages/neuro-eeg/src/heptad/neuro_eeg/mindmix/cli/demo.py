@@ -3,22 +3,18 @@
 import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from heptad.shared.command import Json, Plot, Seed, progress, report
+from heptad.shared.command import DEMO_FOLDER, DemoOut, Device, Json, Plot, Seed, progress, report
 from heptad.shared.files import check_outputs
 from heptad.shared.pictures import save_figure
 
-from ...cli.options import Device
 from .showing import score_rows
 
 _SWITCH = 60.0
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the picture.")] = Path("heptad-demo"),
+    out: DemoOut = DEMO_FOLDER,
     seed: Seed = 0,
     device: Device = "auto",
     plot: Plot = None,

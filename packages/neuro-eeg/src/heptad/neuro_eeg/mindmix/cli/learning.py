@@ -6,11 +6,24 @@ from typing import Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, progress, report
+from heptad.shared.command import (
+    Device,
+    Json,
+    ModelOut,
+    Plot,
+    Resume,
+    Seed,
+    Updates,
+    note_stop,
+    option,
+    progress,
+    report,
+)
 from heptad.shared.pictures import save_figure
 
-from ...cli.options import Device, numbers, option, words
+from ...cli.options import numbers, words
 from ...cli.settings import given
+from ...cli.showing import tell
 from ...preparation import Reading
 from ...wording import counted
 from .options import (
@@ -25,15 +38,11 @@ from .options import (
     Minutes,
     Preset,
     Pretrained,
-    Resume,
-    Updates,
     Windows,
     flags,
     guard,
 )
-from .showing import run_record, run_row, score_rows, tell
-
-Folder = Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")]
+from .showing import run_record, run_row, score_rows
 
 
 @flags(PAIR, DESIGN)
@@ -41,7 +50,7 @@ def train(
     data: Data,
     audio: Attended = None,
     *,
-    out: Folder,
+    out: ModelOut,
     preset: Preset = None,
     pretrained: Pretrained = None,
     head: Head = False,
@@ -71,6 +80,7 @@ def train(
         made = training.train(pairs, out, settings=changes, head=head, hold_out=hold_out, on_progress=show, **options)
     if not made.outcome.main:
         return
+    note_stop(made.outcome.stopped)
     scores, names, design = made.validation, made.model.names, made.model.design
     tell(made.notes, scores.warnings if scores else ())
     if plot is not None:
@@ -136,7 +146,7 @@ def crossvalidate(
 def pretrain(
     data: Annotated[list[Path], typer.Argument(help="Recordings, folders or tables. Their montages may differ.")],
     *,
-    out: Folder,
+    out: ModelOut,
     preset: Preset = None,
     channels: Channels = None,
     minutes: Minutes = None,
@@ -166,6 +176,7 @@ def pretrain(
         made = training.pretrain(pairs, out, settings=changes, on_progress=show, **options)
     if not made.outcome.main:
         return
+    note_stop(made.outcome.stopped)
     tell(made.notes)
     if plot is not None:
         from ..plots import plot_pretraining

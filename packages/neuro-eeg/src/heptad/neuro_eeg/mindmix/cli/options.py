@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from heptad.shared.command import option
 from heptad.shared.files import check_outputs
+from heptad.shared.locations import model_files
 
-from ...cli.options import data_options, numbers, option, words
+from ...cli.options import data_options, numbers, words
 from ...cli.settings import given, settings
 
 if TYPE_CHECKING:
@@ -29,8 +31,6 @@ Pretrained = Annotated[Path | None, option(NETWORK, "Start from this result of `
 Head = Annotated[bool, typer.Option("--head", help="Also learn the column `label`.", rich_help_panel=NETWORK)]
 Channels = Annotated[str | None, option(SIGNAL, "Keep these channels alone.", metavar="A,B")]
 Minutes = Annotated[float | None, option(TRAINING, "Time to train for.")]
-Updates = Annotated[int | None, option(TRAINING, "Fixed work, so that a seed repeats.", min=1)]
-Resume = Annotated[bool, typer.Option("--resume", help="Go on with the same command.", rich_help_panel=TRAINING)]
 
 # name: (its type, its panel, what help shows as its value, its purpose)
 _FLAGS: dict[str, tuple[Any, str, str, str]] = {
@@ -109,5 +109,5 @@ def guard(outputs: Iterable[Path | None], pairs: Sequence["Pair"], others: Itera
 
     inputs = files_of(pairs)
     for path in filter(None, others):
-        inputs += [path / "config.json", *path.glob("*.safetensors")] if path.is_dir() else [path]
+        inputs += [path, *model_files(path)]
     check_outputs(outputs, inputs=inputs)

@@ -1,20 +1,11 @@
 """How the commands word their results."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
-
-from heptad.shared.command import note
 
 if TYPE_CHECKING:
     from heptad.shared.training import Outcome
 
     from ..evaluation import Evaluation
-
-
-def tell(notes: Iterable[str], warnings: Iterable[str] = ()) -> None:
-    """Pass on what was noticed."""
-    for text in (*notes, *(f"Warning: {warning}" for warning in warnings)):
-        note(text)
 
 
 def cells(*values: object) -> str:
@@ -40,8 +31,7 @@ def score_rows(evaluation: "Evaluation") -> dict[str, object]:
 def run_row(outcome: "Outcome") -> str:
     """Return how long a run took, and which weights it kept."""
     kept = f", kept update {outcome.best_update:,}" * (outcome.best_update != outcome.updates)
-    ending = "; interrupted, and --resume goes on" * (outcome.stopped == "interrupt")
-    return f"{outcome.updates:,} updates, {outcome.seconds:.0f} s{kept}{ending}"
+    return f"{outcome.updates:,} updates, {outcome.seconds:.0f} s{kept}"
 
 
 def run_record(outcome: "Outcome") -> dict[str, Any]:

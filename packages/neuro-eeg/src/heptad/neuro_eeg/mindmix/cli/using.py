@@ -6,15 +6,16 @@ from typing import Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, progress, report
+from heptad.shared.command import Device, Json, Plot, progress, report
 from heptad.shared.pictures import save_figure
 
-from ...cli.options import Device, numbers
+from ...cli.options import numbers
 from ...cli.settings import given
+from ...cli.showing import tell
 from ...preparation import Reading
 from ...wording import counted
 from .options import PAIR, SOUND, TIMING, Attended, Data, Eeg, Model, Out, Windows, flags, guard
-from .showing import cells, score_rows, tell
+from .showing import cells, score_rows
 
 _MOST_ROWS = 20
 

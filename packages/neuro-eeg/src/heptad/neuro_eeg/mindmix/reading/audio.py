@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heptad.shared import InputError
-from heptad.shared.files import PathLike
+from heptad.shared.files import PathLike, natural
 
 from ...preparation import Reading
 from ...recordings import arrays, formats, naming, open_recording
-from ...wording import counted, listed, natural
+from ...wording import counted, listed
 from ..design import Design
 from ..features import WAVE_RATE, from_envelope, from_wave, resampled
 from ..stretches import Sound

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from heptad.shared import InputError
 from heptad.shared.devices import choose_device
+from heptad.shared.extras import install_command
 
 from ..features import WAVE_RATE
 
@@ -28,8 +29,8 @@ class Wav2Vec2:
             from transformers.utils import logging
         except ImportError:
             raise InputError(
-                "wav2vec2 features need the package transformers. In a Heptad checkout, run: "
-                "pip install ./shared './packages/neuro-eeg[wav2vec2]'; or train with --features mel"
+                "wav2vec2 features need the package transformers; train with --features mel, or, "
+                + install_command("neuro-eeg", "wav2vec2")
             ) from None
         verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
         # A model that was tuned for transcription has a head that is not wanted here, which is no cause for a report.

@@ -1,15 +1,13 @@
 """`heptad mvp demo`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, progress, report
+from heptad.shared.command import DEMO_FOLDER, DemoOut, Device, Json, Plot, Seed, progress, report
 from heptad.shared.files import check_outputs
 from heptad.shared.pictures import save_figure
 
-from ...cli.options import Device
 from ...wording import counted
 from .using import detection_report
 
@@ -18,7 +16,7 @@ UNSEEN = [(420, 45, range(9, 14)), (1010, 30, range(2, 6))]
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the picture and the events.")] = Path("heptad-demo"),
+    out: DemoOut = DEMO_FOLDER,
     updates: Annotated[int, typer.Option(help="Updates to train for.")] = 200,
     seed: Seed = 0,
     device: Device = "auto",

@@ -6,15 +6,14 @@ from typing import Annotated
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, progress, report
+from heptad.shared.command import Device, Json, Plot, Seed, progress, report
 from heptad.shared.devices import is_main
 from heptad.shared.files import check_outputs
 from heptad.shared.pictures import save_figure
 
-from ...cli.options import Device
+from ...cli.showing import tell
 from ...wording import counted, listed
 from ..design import TERMS
-from .options import Minutes, tell
 
 
 def forecast(
@@ -34,7 +33,7 @@ def forecast(
     ] = None,
     ridge: Annotated[bool, typer.Option("--ridge", help="Write ridge regression's forecast instead.")] = False,
     terms: Annotated[str, typer.Option(help="The terms of attention.")] = ",".join(TERMS),
-    minutes: Minutes = None,
+    minutes: Annotated[float | None, typer.Option(help="Time to train for.")] = None,
     updates: Annotated[int | None, typer.Option(help="A fixed number of updates.", show_default="500")] = None,
     device: Device = "auto",
     seed: Seed = 0,

@@ -5,25 +5,35 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import (
+    Device,
+    Json,
+    ModelOut,
+    Plot,
+    Resume,
+    Seed,
+    Updates,
+    note_stop,
+    option,
+    progress,
+    report,
+)
 from heptad.shared.devices import is_main
 from heptad.shared.files import check_outputs
-from heptad.shared.pictures import save_figure
+from heptad.shared.locations import ARRAYS, CONFIG, model_files
+from heptad.shared.pictures import plot_losses, save_figure
 
-from ...cli.options import Data, Device, data_options, option
+from ...cli.options import Data, data_options
+from ...cli.showing import tell
 from ...preparation import Preparation, Reading
 from ...wording import listed
-from .options import Minutes, Seizures, guard, scored, tell
+from .options import Seizures, guard, scored
 
 if TYPE_CHECKING:
     from ..model import Model
 
 NETWORK, TRAINING = "The network", "Training"
-Out = Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")]
-Updates = Annotated[
-    int | None, typer.Option(help="A fixed number of updates, so that a run repeats.", show_default="for 1 minute")
-]
-Resume = Annotated[bool, typer.Option("--resume", help="Go on from --out, with the same options.")]
+Minutes = Annotated[float | None, typer.Option(help="Time to train for.", show_default="1")]
 Start = Annotated[Path | None, typer.Option(metavar="MODEL", help="A model to go on from.")]
 Preset = Annotated[str, option(NETWORK, "small or paper.", default=True)]
 Rate = Annotated[float | None, option(NETWORK, "The rate in Hz that all signals are brought to.", default="400")]
@@ -49,7 +59,7 @@ Vary = Annotated[
 @data_options
 def train(
     data: Data,
-    out: Out,
+    out: ModelOut,
     seizures: Seizures = None,
     seizure: Annotated[
         str | None,
@@ -95,7 +105,7 @@ def train(
 @data_options
 def pretrain(
     data: Data,
-    out: Out,
+    out: ModelOut,
     start: Start = None,
     minutes: Minutes = None,
     updates: Updates = None,
@@ -129,7 +139,7 @@ def pretrain(
 
 def _run(verb: str, given: dict[str, Any]) -> None:
     data, plot, as_json, out = given.pop("data"), given.pop("plot"), given.pop("as_json"), given["out"]
-    guard([plot, out / "config.json"], [data], given["reading"], given["start"], given.get("seizures"))
+    guard([plot, out / CONFIG], [data], given["reading"], given["start"], given.get("seizures"))
     from .. import training
 
     with progress("Training") as show:
@@ -139,11 +149,8 @@ def _run(verb: str, given: dict[str, Any]) -> None:
     run, found = model.training, model.training["validation"]
     tell(run["notes"])
     if plot:
-        from ..plots import plot_training
-
-        save_figure(plot_training(run["history"], run["best_update"]), plot)
-    if run["stopped"] == "interrupt":
-        note("Stopped early. The best model so far is saved, and --resume goes on.")
+        save_figure(plot_losses(run["history"], run["best_update"], "cross-entropy"), plot)
+    note_stop(run["stopped"])
     table, record = _described(model, out)
     table["trained"] = f"{run['updates']:,} updates on {run['examples']:,} examples, in {run['seconds']:.0f} s"
     if model.classes:
@@ -170,14 +177,14 @@ def _described(model: "Model", folder: Path) -> tuple[dict[str, str], dict[str, 
 
 def import_weights(
     weights: Annotated[Path, typer.Argument(help="A folder from save_pretrained, or a .safetensors or .pt file.")],
-    out: Out,
+    out: ModelOut,
     rate: Annotated[float | None, typer.Option(help="The rate in Hz, where no config.json states it.")] = None,
     heads: Annotated[int | None, typer.Option(min=1, help="Query heads, likewise.")] = None,
     segment: Annotated[int | None, typer.Option(min=1, help="Samples in a segment, likewise.")] = None,
     as_json: Json = False,
 ) -> None:
     """Turn the weights of braindecode's MVPFormer into a model."""
-    check_outputs([out / "model.safetensors"], inputs=[weights, weights / "model.safetensors"])
+    check_outputs([out / ARRAYS], inputs=[weights, *model_files(weights)])
     from ..importing import import_model
 
     model = import_model(weights, rate=rate, heads=heads, segment=segment)

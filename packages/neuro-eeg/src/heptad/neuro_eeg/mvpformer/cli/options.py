@@ -6,16 +6,14 @@ from typing import Annotated
 
 import typer
 
-from heptad.shared.command import note
-from heptad.shared.devices import is_main
+from heptad.shared.command import option
 from heptad.shared.files import check_outputs
+from heptad.shared.locations import model_files
 
-from ...cli.options import option
 from ...preparation import Reading
 
 EVENTS = "From scores to events"
 Detector = Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, or line-length, which needs none.")]
-Minutes = Annotated[float | None, typer.Option(help="Time to train for.")]
 Seizures = Annotated[
     Path | None,
     typer.Option(
@@ -36,11 +34,6 @@ Gap = Annotated[float, option(EVENTS, "Join events this many seconds apart.", de
 Shortest = Annotated[float, option(EVENTS, "Drop events under this many seconds.", default=True)]
 
 
-def tell(notes: Iterable[str]) -> None:
-    for text in notes if is_main() else ():
-        note(text)
-
-
 def guard(
     outputs: Iterable[Path | None], data: Iterable[Path | None], reading: Reading, *others: Path | str | None
 ) -> None:
@@ -52,9 +45,7 @@ def guard(
     earlier = {path.name for path in outputs if path and path.is_file() and is_detection(path)}
     inputs = [file for source in data if source for file in files_read(source, reading)]
     inputs = [file for file in inputs if file.name not in earlier or not is_detection(file)]
-    for other in (Path(each) for each in others if each):
-        inputs += [other / "config.json", other / "model.safetensors"] if other.is_dir() else [other]
-    check_outputs(outputs, inputs=inputs)
+    check_outputs(outputs, inputs=[*inputs, *others, *(file for other in others for file in model_files(other))])
 
 
 def scored(scores: Mapping[str, float | None], *keys: str) -> str:

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from heptad.shared import InputError
-from heptad.shared.command import Json, Plot, progress, report
+from heptad.shared.command import Device, Json, Plot, option, progress, report
 from heptad.shared.pictures import save_figure
 
-from ...cli.options import Data, Device, data_options, option
+from ...cli.options import Data, data_options
+from ...cli.showing import tell
 from ...preparation import Preparation, Reading
 from ...wording import counted, listed
-from .options import EVENTS, Detector, Gap, Keep, Seizure, Seizures, Shortest, Smooth, guard, scored, tell
+from .options import EVENTS, Detector, Gap, Keep, Seizure, Seizures, Shortest, Smooth, guard, scored
 
 if TYPE_CHECKING:
     from ..detecting import Detection
