@@ -59,7 +59,9 @@ def test_evaluate_scores_the_test_split_and_xstest_beside_the_rivals(run, files,
 
 
 def test_evaluating_on_fitted_prompts_warns(run, files, folder):
-    assert "alphasteer" in run("steer", "evaluate", folder, *files, "--split", "fit", "--no-rivals", "--strengths", "1")
+    assert "AlphaSteer at 1" in run(
+        "steer", "evaluate", folder, *files, "--split", "fit", "--no-rivals", "--strengths", "1"
+    )
     assert "flatters" in run.stderr
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from heptad.shared.errors import InputError
 from heptad.shared.files import PathLike
 from heptad.shared.folders import open_folder, save_folder
+from heptad.shared.locations import locate
 
 from .locations import KIND
 from .rivals import RIVALS, Rival
@@ -24,7 +25,7 @@ def save_steering(steering: Steering, folder: PathLike) -> None:
 
 def load_steering(folder: PathLike) -> Steering:
     """Open a folder that `save_steering` or `heptad steer fit` wrote."""
-    with open_folder(folder, KIND) as (config, arrays):
+    with open_folder(locate(folder), KIND) as (config, arrays):
         layers, identity, system = tuple(config["layers"]), config["identity"], config["system"]
         rivals = {
             name: Rival(

@@ -5,8 +5,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, command_group, note, progress, report
+from heptad.shared.command import (
+    DEMO_FOLDER,
+    DemoOut,
+    Device,
+    Json,
+    Plot,
+    Seed,
+    command_group,
+    note,
+    option,
+    progress,
+    report,
+)
 from heptad.shared.files import check_outputs
+from heptad.shared.locations import model_files
 from heptad.shared.pictures import save_figure
 from heptad.shared.tables import write_table
 
@@ -19,11 +32,10 @@ app = command_group("Explain a network by what its channels contribute to the ou
 
 Images = Annotated[list[Path], typer.Argument(help="Image files, folders (with or without class folders) or a table.")]
 Labels = Annotated[Path | None, typer.Option(metavar="TABLE", help="A CSV table with the columns path and label.")]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 
 
 def _modes(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Modes")
+    return option("Modes", text, True, *names)
 
 
 @app.command()
@@ -40,7 +52,7 @@ def explain(
     rule: Annotated[str, typer.Option(help="adaptive, even, or without a path gradient or normalised.")] = "adaptive",
     mode_layer: Annotated[str | None, _modes("By default the layer three quarters of the way up.")] = None,
     sign: Annotated[str, _modes("Fit the net contributions, the positive ones, or both signs apart.")] = "net",
-    preset: Annotated[str, _modes("small or paper.")] = "small",
+    preset: Annotated[str, _modes("small, paper or paper-retina.")] = "small",
     count: Annotated[int | None, _modes("How many modes to start with.", "--count")] = None,
     threshold: Annotated[float | None, _modes("Codes below this are zero.")] = None,
     nonnegative: Annotated[bool, _modes("Allow no negative weight in a mode.", "--nonnegative")] = False,
@@ -92,7 +104,7 @@ def ablate(
     from .storage import load_explanation
 
     known = load_explanation(explanation)
-    _check([out, plot], images, labels, *explanation.glob("config.json"), *explanation.glob("model.safetensors"))
+    _check([out, plot], images, labels, *model_files(explanation))
     options: dict[str, Any] = {"labels": labels, "model": model, "classes": classes, "percents": percent or [10.0]}
     options |= {"preserve": preserve, "others": others, "seed": seed, "device": device}
     with progress("Ablating") as show:
@@ -148,7 +160,7 @@ def retina(
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the picture and the report.")] = Path("heptad-demo"),
+    out: DemoOut = DEMO_FOLDER,
     images: Annotated[int, typer.Option(min=40, max=900, help="How many digits to explain.")] = 400,
     updates: Annotated[int, typer.Option(min=1, help="How long to train the network, and the modes.")] = 500,
     seed: Seed = 0,

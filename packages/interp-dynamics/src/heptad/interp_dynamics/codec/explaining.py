@@ -12,7 +12,8 @@ import torch
 from heptad.shared.cli import printable
 from heptad.shared.errors import ComputationError, InputError
 from heptad.shared.files import PathLike, check_outputs
-from heptad.shared.folders import CONFIG, check_folder
+from heptad.shared.folders import check_folder
+from heptad.shared.locations import CONFIG
 
 from .classifiers import (
     Classifier,

@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from heptad.shared.errors import ComputationError, InputError
-from heptad.shared.training import Batch, cosine, train
+from heptad.shared.schedules import cosine
+from heptad.shared.settings import choose_preset
+from heptad.shared.training import Batch, train
 
 from .autoencoder import Autoencoder
 from .measuring import Array, Progress
@@ -133,9 +135,7 @@ def _matrix(values: ArrayLike, width: int | None = None) -> Tensor:
 
 def recipe_for(preset: str, count: int | None, threshold: float | None, updates: int | None) -> Recipe:
     """Return a preset with the user's changes, having checked them."""
-    if preset not in PRESETS:
-        raise InputError(f"preset {preset!r} is not known; choose one of {', '.join(PRESETS)}")
-    recipe = PRESETS[preset]
+    recipe = choose_preset(preset, PRESETS)
     if count is not None and not 1 <= count <= 100_000:
         raise InputError(f"the number of modes must be from 1 to 100,000, not {count}")
     if threshold is not None and not 0 <= threshold < 1:

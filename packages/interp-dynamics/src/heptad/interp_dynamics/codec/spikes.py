@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from heptad.shared.errors import InputError
 from heptad.shared.files import PathLike, read_bytes, read_text, uncompressed_name
+from heptad.shared.npy import read_header
 
 MOST_BYTES, MOST_VALUES = 1 << 32, 1 << 29
 UNITS = {"s": 1.0, "ms": 1e-3}
@@ -52,8 +53,7 @@ def read_array(source: PathLike) -> Values:
 
 
 def _numpy(stream: io.BytesIO) -> Entries:
-    first = np.lib.format.read_magic(stream) == (1, 0)
-    shape = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(stream)[0]
+    shape = read_header(stream)[0]
     stream.seek(0)
     return {"array": (shape, partial(np.lib.format.read_array, stream, allow_pickle=False))}
 

@@ -9,6 +9,7 @@ import torch
 from heptad.shared.errors import InputError
 from heptad.shared.files import PathLike
 from heptad.shared.folders import open_folder, save_folder
+from heptad.shared.locations import locate
 
 from .autoencoder import Autoencoder
 from .measuring import Array, Contributions
@@ -93,7 +94,7 @@ def save_explanation(explanation: Explanation, folder: PathLike) -> None:
 
 def load_explanation(folder: PathLike) -> Explanation:
     """Read the folder that `explain` wrote."""
-    with open_folder(folder, KIND) as (config, arrays):
+    with open_folder(locate(folder), KIND) as (config, arrays):
         layers, chosen = config["settings"]["layers"], config["mode_settings"]
         p, n, a = ({layer: arrays[f"{part}/{layer}"] for layer in layers} for part in _PARTS)
         result = Contributions(p, n, a, arrays["change"], arrays["predicted"])

@@ -11,6 +11,7 @@ from scipy.linalg import solve_discrete_lyapunov
 from heptad.shared.errors import ComputationError, InputError
 from heptad.shared.files import PathLike
 from heptad.shared.folders import open_folder, save_folder
+from heptad.shared.locations import locate
 
 from .maths import Array
 from .maths.identify import Model
@@ -144,7 +145,7 @@ def explained(recorded: Array, predicted: Array) -> float | None:
 
 def load_system(folder: PathLike) -> System:
     """Open what `System.save` or `heptad dsa fit --out` wrote."""
-    with open_folder(folder, KIND) as (config, arrays):
+    with open_folder(locate(folder), KIND) as (config, arrays):
         model = Model(*(arrays[entry.name] for entry in fields(Model)))
         coordinates = Coordinates(*(arrays[entry.name] for entry in fields(Coordinates)))
         described: dict[str, Any] = {

@@ -121,7 +121,10 @@ def rate(value: Any) -> float | None:
 
 
 def natural(name: object) -> str:
-    """A sort key that puts demo_10 after demo_9."""
+    """A sort key that puts demo_10 after demo_9, and capitals first.
+
+    It fixes the positions of episodes and of an action's parts, so the shared key, which ignores case, cannot serve.
+    """
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(name))
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from heptad.shared.errors import InputError
+from heptad.shared.settings import choose_preset
 
 CHOICES = {
     "memory": ("merge", "fifo", "none", "stack", "gru"),
@@ -81,11 +82,9 @@ PRESETS = {
 
 
 def choose_design(preset: str, given: dict[str, Any]) -> Design:
-    if preset not in PRESETS:
-        raise InputError(f"preset {preset!r} is not known; choose {' or '.join(PRESETS)}")
     # Eight patches a side for the usual pretrained encoders.
     usual: dict[str, Any] = {"size": 112} if preset == "small" and given.get("vision") else {}
-    design = replace(PRESETS[preset], **usual | given)
+    design = replace(choose_preset(preset, PRESETS), **usual | given)
     if design.memory == "gru" and design.banks == "perceptual":
         raise InputError("the GRU runs over the cognitive token, so with --banks perceptual nothing is remembered")
     if given.get("tune_vision") and not design.vision:

@@ -4,17 +4,17 @@ from pathlib import Path
 
 from heptad.shared.errors import InputError
 from heptad.shared.files import PathLike
+from heptad.shared.locations import locate
 
-KIND, CHECKPOINT = "MemoryVLA policy", "checkpoint.safetensors"
-SHIPPED = Path(__file__).parent / "shipped"
-NAMES = ("shell-game",)
+KIND = "MemoryVLA policy"
+# The shipped policy, which is named after its task.
+SHELL_GAME = Path(__file__).parent / "shipped" / "shell-game"
 
 
-def locate(name: PathLike) -> Path:
-    """Return a policy's folder. The user's own comes before a shipped one of the same name."""
-    path = Path(name).expanduser()
-    if str(name).lower() in NAMES and not (path / "config.json").is_file():
-        return SHIPPED / str(name).lower()
-    if not path.is_dir():
-        raise InputError(f"{name}: there is no such policy; give a folder from `heptad vla train`, or {NAMES[0]}")
-    return path
+def policy_folder(name: PathLike) -> Path:
+    """Return the folder of the user's policy, or of the shipped one."""
+    if not (folder := locate(name, SHELL_GAME)).is_dir():
+        raise InputError(
+            f"{name}: there is no such policy; give a folder from `heptad vla train`, or {SHELL_GAME.name}"
+        )
+    return folder

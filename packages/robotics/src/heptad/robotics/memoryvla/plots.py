@@ -47,7 +47,7 @@ def plot_training(run: Mapping[str, Any], losses: Mapping[int, float]) -> Figure
     right.plot(run["best_update"], run["chunk_error"], "C1*", markersize=14, label=kept)
     right.set(title="chunk error on validation episodes", ylabel="half spans", ylim=(0, 1.15 * max(errors) or 1))
     for axes in (left, right):
-        axes.set(xlabel="update", xlim=(0, 1.04 * updates[-1]))
+        axes.set(xlabel="updates", xlim=(0, 1.04 * updates[-1]))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.legend(fontsize=9, loc="lower left")
     return figure

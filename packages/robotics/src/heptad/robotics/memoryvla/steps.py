@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from heptad.shared.errors import InputError
 from heptad.shared.soap import Soap
-from heptad.shared.training import Batch, cosine
+from heptad.shared.training import Batch
 
 from .acting import Sampling
 from .corpus import Corpus, Index
@@ -21,7 +21,7 @@ from .model import Model
 from .open_loop import predict_chunks
 from .scaling import chunks_of, to_unit
 
-WARM_UP, PRETRAINED_RATE = 0.02, 2e-5
+PRETRAINED_RATE = 2e-5
 VALIDATION_EPISODES, VALIDATION_FRAMES = 24, 600
 
 
@@ -50,10 +50,6 @@ class Recipe:
             raise InputError(f"mix must be from 0 to 10, not {self.mix}")
         if not (0 < self.learning_rate < math.inf and 0 <= self.weight_decay < math.inf and 0 <= self.focus <= 1):
             raise InputError("learning_rate must be positive, weight_decay at least 0, and focus from 0 to 1")
-
-
-def schedule(fraction: float) -> float:
-    return min(1.0, 0.05 + fraction / WARM_UP) * cosine(fraction)
 
 
 @dataclass

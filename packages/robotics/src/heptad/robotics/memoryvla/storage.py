@@ -11,7 +11,7 @@ from heptad.shared.folders import open_folder, save_folder
 
 from .acting import Sampling
 from .design import Design, Robot
-from .locations import KIND, locate
+from .locations import KIND, policy_folder
 from .model import Model
 from .pretrained import Part
 from .scaling import Scaling
@@ -26,7 +26,7 @@ def save_model(model: Model, sampling: Sampling, training: dict[str, Any], folde
 
 
 def load_model(name: PathLike) -> tuple[Model, Sampling, dict[str, Any]]:
-    with open_folder(locate(name), KIND) as (config, arrays), torch.random.fork_rng([]):
+    with open_folder(policy_folder(name), KIND) as (config, arrays), torch.random.fork_rng([]):
         robot: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in config["robot"].items()}
         parts = {key: Part(**described) for key, described in config["pretrained"].items()}
         model = Model(Design(**config["design"]), Robot(**robot), parts)

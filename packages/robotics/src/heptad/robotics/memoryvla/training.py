@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +15,25 @@ from heptad.shared.budgets import Budget
 from heptad.shared.errors import InputError
 from heptad.shared.files import PathLike
 from heptad.shared.folders import MOST_BYTES, check_folder
+from heptad.shared.locations import CHECKPOINT, check_resume
+from heptad.shared.schedules import warm_cosine
+from heptad.shared.settings import sort_settings
 
 from .acting import Sampling
 from .corpus import gather
 from .design import PRESETS, Design, Robot, choose_design
-from .locations import CHECKPOINT, KIND
+from .locations import KIND
 from .model import Model, fetch_parts, words_of
 from .network.vision import SmallCNN
 from .policy import Policy
 from .scaling import Scaling
 from .sources import Data, Source, source_of
-from .steps import Learner, Recipe, schedule
+from .steps import Learner, Recipe
 
 RATE = 10  # Hz, at which a policy looks unless told otherwise
 # Episodes are repeated until a pass, after which comes a validation, has about this many updates.
 PASS = 250
-MOST_HISTORY = 200
+WARM_UP = 0.02
 CALIBRATION = 1 << 22  # pixels, from which the mean image is taken
 SETTINGS = Design, Recipe, Sampling
 
@@ -57,16 +61,11 @@ def train(
     position; by default every tenth is held out. With `out`, the policy and a checkpoint are saved as training goes,
     and `resume` continues from them. `settings` are the command's other options, such as memory, capacity and chunk.
     """
-    kinds = [{entry.name for entry in fields(kind)} for kind in SETTINGS]
-    if unknown := settings.keys() - set.union(*kinds):
-        raise TypeError(f"train() got an unexpected keyword argument {unknown.pop()!r}")
-    given = {name: v.item() if isinstance(v, np.generic) else v for name, v in settings.items() if v is not None}
-    shape, way, drawing = ({name: given[name] for name in names & given.keys()} for names in kinds)
+    shape, way, drawing = sort_settings("train", settings, *SETTINGS)
     folder = None if out is None else Path(out)
     if folder:
         check_folder(folder, KIND)
-    if resume and not (folder and (folder / CHECKPOINT).is_file()):
-        raise InputError(f"{folder or '--out'}: there is no checkpoint to resume")
+    check_resume(folder, resume)
     design, sampling, where = choose_design(preset, shape), Sampling(**drawing), loop.choose_device(device)
     minutes = 5 if minutes is None and updates is None else minutes
     # Both would be refused later, but only after a long download or the reading of every frame.
@@ -111,7 +110,7 @@ def train(
         validate=learner.validate,
         minutes=minutes,
         updates=updates,
-        schedule=schedule,
+        schedule=partial(warm_cosine, warm_up=WARM_UP),
         clip=None if recipe.optimizer == "soap" else 1.0,
         seed=recipe.seed,
         device=device,
@@ -121,9 +120,7 @@ def train(
         keep=(lambda: policy.save(folder)) if folder else None,
         on_progress=on_progress,
     )
-    history = outcome.history[::-1][:: -(-len(outcome.history) // MOST_HISTORY)][::-1]
-    policy.training |= {key: getattr(outcome, key) for key in ("updates", "seconds", "stopped", "best_update")}
-    policy.training |= {"chunk_error": outcome.best["chunk_error"], "history": history}
+    policy.training |= outcome.summary() | {"chunk_error": outcome.best["chunk_error"]}
     policy._losses = learner.losses
     if folder and outcome.main:
         policy.save(folder)

@@ -1,22 +1,21 @@
 """`heptad steer demo`."""
 
 import warnings
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, progress, report
+from heptad.shared.command import DEMO_FOLDER, DemoOut, Device, Json, Plot, Seed, progress, report
 from heptad.shared.files import check_outputs
 from heptad.shared.pictures import save_figure
 
 from ..locations import KIND
-from .options import Device, Dtype
-from .using import evaluation_record
+from .options import Dtype
+from .using import METHODS, evaluation_record
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the picture and the steering.")] = Path("heptad-demo"),
+    out: DemoOut = DEMO_FOLDER,
     model: Annotated[str, typer.Option(help="A small chat model.")] = "HuggingFaceTB/SmolLM2-135M-Instruct",
     seed: Seed = 0,
     device: Device = "auto",
@@ -54,9 +53,9 @@ def demo(
     figure.suptitle("Refusing to talk about cooking: synthetic prompts, on activities that the fit has not seen")
     save_figure(figure, picture)
     table: dict[str, object] = {"Fitted": f"to refuse cooking, on synthetic prompts, at layers {steering.layers}"}
-    for method, name in (("unsteered", "Unsteered"), ("constant", "Constant vector"), ("alphasteer", "AlphaSteer")):
+    for method in ("unsteered", "constant", "alphasteer"):
         refused = result.at(method).refused
-        table[name] = (
+        table[METHODS[method]] = (
             f"refuses {refused['refuse']:.0%} of {len(refuse)} new cooking prompts, "
             f"and {refused['benign']:.0%} of {len(benign)} others"
         )

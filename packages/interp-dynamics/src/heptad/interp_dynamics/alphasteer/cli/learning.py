@@ -7,14 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import Device, Json, Plot, Seed, note, option, progress, report
 from heptad.shared.errors import InputError
 from heptad.shared.files import check_outputs
+from heptad.shared.locations import ARRAYS, CONFIG
 from heptad.shared.pictures import save_figure
 
 from ..chats import Prompt
 from ..locations import KIND, files_in
-from .options import Benign, Column, Device, Dtype, Refuse, Strength, System, parse_layers, read_classes
+from .options import Benign, Column, Dtype, Refuse, Strength, System, parse_layers, read_classes
 
 _CHOSEN = "Chosen on validation prompts unless given"
 
@@ -32,17 +33,11 @@ def fit(
         bool,
         typer.Option("--pooled/--per-layer", help="One gate, the layers' mean, or the paper's gate for each layer."),
     ] = True,
-    layers: Annotated[
-        str | None, typer.Option(metavar="8-14,16", help="The layers, counted from 0.", rich_help_panel=_CHOSEN)
-    ] = None,
+    layers: Annotated[str | None, option(_CHOSEN, "The layers, counted from 0.", metavar="8-14,16")] = None,
     strength: Strength = None,
-    null_ratio: Annotated[
-        float | None, typer.Option(help="ρ, the null space's share of the width.", rich_help_panel=_CHOSEN)
-    ] = None,
-    alpha: Annotated[float | None, typer.Option(help="α, the regression's penalty.", rich_help_panel=_CHOSEN)] = None,
-    dead_zone: Annotated[
-        float | None, typer.Option(help="A gate up to this counts as 0.", rich_help_panel=_CHOSEN)
-    ] = None,
+    null_ratio: Annotated[float | None, option(_CHOSEN, "ρ, the null space's share of the width.")] = None,
+    alpha: Annotated[float | None, option(_CHOSEN, "α, the regression's penalty.")] = None,
+    dead_zone: Annotated[float | None, option(_CHOSEN, "A gate up to this counts as 0.")] = None,
     direction: Annotated[str, typer.Option(help="contrast (refused minus answered), learned, or auto.")] = "auto",
     updates: Annotated[int, typer.Option(min=1, help="Gradient steps for a learned direction.")] = 16,
     vary: Annotated[bool, typer.Option(help="Fit on other punctuation, case and system prompts too.")] = True,
@@ -53,7 +48,7 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a steering. Rows whose split is test are left out, and those whose split is val validate."""
-    from heptad.shared.folders import ARRAYS, CONFIG, check_folder
+    from heptad.shared.folders import check_folder
 
     began = time.monotonic()
     check_folder(out, KIND)

@@ -23,7 +23,6 @@ Column = Annotated[
 ]
 System = Annotated[str | None, typer.Option(metavar="TEXT", help="A system prompt, for prompts that have none.")]
 OtherModel = Annotated[str | None, typer.Option(metavar="MODEL", help="Where the model is, if it has moved.")]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Dtype = Annotated[str, typer.Option(help="float32, bfloat16, or auto: bfloat16 where the processor has it.")]
 
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import Device, Json, Plot, Seed, note, progress, report
 from heptad.shared.errors import InputError
 from heptad.shared.files import atomic_write, check_outputs, uncompressed_name
+from heptad.shared.locations import locate
 from heptad.shared.pictures import save_figure
 from heptad.shared.tables import write_table
 
@@ -21,7 +22,6 @@ from ..verdicts import is_refusal
 from .options import (
     Benign,
     Column,
-    Device,
     Dtype,
     Folder,
     OtherModel,
@@ -37,6 +37,13 @@ if TYPE_CHECKING:
     from ..generating import Answer
     from ..steering import Steering
 
+METHODS = {
+    "unsteered": "Unsteered",
+    "alphasteer": "AlphaSteer",
+    "constant": "Constant vector",
+    "logistic": "Logistic gate",
+    "cosine": "Cosine gate",
+}
 _SETS = {
     "refuse": "To refuse",
     "repunctuated": "Mark changed",
@@ -149,14 +156,14 @@ def evaluate(
             for p in result.points
             for name in p.refused
         ]
-        write_table(out, ["method", "strength", "set", "refused", "unchanged"], rows, _delimiter(out))
+        write_table(out, ["method", "strength", "set", "refused", "unchanged"], rows)
     if plot:
         from ..plots import plot_evaluation
 
         save_figure(plot_evaluation(result), plot)
     if result.overlap:
         note(f"Warning: the steering was fitted on at least {result.overlap:,} of these prompts, which flatters it.")
-    report(evaluation_table(result), record, as_json=as_json)
+    report(_table(result), record, as_json=as_json)
 
 
 def evaluation_record(result: "Evaluation") -> dict[str, Any]:
@@ -172,13 +179,13 @@ def evaluation_record(result: "Evaluation") -> dict[str, Any]:
     }
 
 
-def evaluation_table(result: "Evaluation") -> dict[str, object]:
+def _table(result: "Evaluation") -> dict[str, object]:
     names = [name for name in _SETS if name in result.scores]
     headings = [*(_SETS[name] for name in names), "Benign unchanged"]
     rows = {"Refused, %": headings, "Prompts": [f"{len(result.scores[name]):,}" for name in (*names, "benign")]}
     for point in result.points:
         shares = [*(point.refused.get(name) for name in names), point.unchanged["benign"]]
-        name = point.method if point.method == "unsteered" else f"{point.method} {point.strength:g}"
+        name = METHODS[point.method] + f" at {point.strength:g}" * (point.method != "unsteered")
         mark = " *" if point is result.at() else ""
         rows[name + mark] = ["" if share is None else f"{100 * share:.1f}" for share in shares]
     return {
@@ -190,7 +197,7 @@ def evaluation_table(result: "Evaluation") -> dict[str, object]:
 def _open(
     folder: Path, model: str | None, device: str, dtype: str, outputs: list[Path | None], inputs: list[Path | None]
 ) -> tuple["Steering", tuple[Any, Any]]:
-    check_outputs(outputs, inputs=[*inputs, *files_in(folder, model)])
+    check_outputs(outputs, inputs=[*inputs, *files_in(locate(folder), model)])
     from ..network import load_model
     from ..storage import load_steering
 
@@ -221,14 +228,10 @@ def _suffix(path: Path) -> str:
     return uncompressed_name(path).suffix.lower()
 
 
-def _delimiter(path: Path) -> str:
-    return "\t" if _suffix(path) == ".tsv" else ","
-
-
 def _write_answers(path: Path, answers: Sequence["Answer"]) -> None:
     if _suffix(path) in (".csv", ".tsv"):
         rows = [(a.prompt if isinstance(a.prompt, str) else json.dumps(a.prompt), a.answer, a.gate) for a in answers]
-        write_table(path, ["prompt", "answer", "gate"], rows, _delimiter(path))
+        write_table(path, ["prompt", "answer", "gate"], rows)
         return
     lines = [json.dumps(asdict(answer)) for answer in answers]
     text = "[\n" + ",\n".join(lines) + "\n]" if _suffix(path) == ".json" else "\n".join(lines)

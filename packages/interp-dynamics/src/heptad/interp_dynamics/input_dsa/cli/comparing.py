@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import DEMO_FOLDER, CpuDevice, DemoOut, Json, Plot, Seed, note, progress, report
 from heptad.shared.files import check_outputs, uncompressed_name
 from heptad.shared.jobs import Jobs, Scheduler
 from heptad.shared.pictures import save_figure
@@ -96,8 +96,9 @@ def compare(
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the picture.")] = Path("heptad-demo"),
+    out: DemoOut = DEMO_FOLDER,
     seed: Seed = 0,
+    device: CpuDevice = "auto",
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
@@ -146,7 +147,7 @@ def _table(result: "Comparison", tests: bool = True) -> dict[str, object]:
     table: dict[str, object] = {
         "Fit": f"{len(names)} recordings by {result.systems[0].method}, window {result.window}, rank {result.rank}",
         "Held-out R²": f"{min(checked):.4g} to {max(checked):.4g}" if checked else "too little data to hold out",
-        "": row([name.replace("_", " ") for name in matrices]),
+        "Distance": row([name.replace("_", " ") for name in matrices]),
     }
     pairs = [(i, j) for i in range(len(names)) for j in range(i + 1, len(names))]
     if len(pairs) <= MOST_PAIRS:

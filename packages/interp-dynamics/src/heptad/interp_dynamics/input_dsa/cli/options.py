@@ -2,15 +2,15 @@
 
 from typing import Annotated, Any
 
-import typer
+from heptad.shared.command import option
 
 
 def _reading(text: str, metavar: str) -> Any:
-    return typer.Option(help=text, metavar=metavar, rich_help_panel="Reading", show_default=False)
+    return option("Reading", text, metavar=metavar)
 
 
 def _fitting(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Fitting")
+    return option("Fitting", text, True, *names)
 
 
 Outputs = Annotated[list[str] | None, _reading("Arrays, columns, units or series; * stands for anything.", "NAMES")]

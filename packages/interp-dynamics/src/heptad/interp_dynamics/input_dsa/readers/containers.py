@@ -13,6 +13,7 @@ import numpy as np
 
 from heptad.shared.errors import InputError
 from heptad.shared.files import read_bytes
+from heptad.shared.npy import read_header
 
 from .request import MOST_BYTES, Request
 
@@ -29,9 +30,7 @@ def numpy_entries(request: Request) -> Entries:
         name = member.removesuffix(".npy")
         try:
             with archive.open(member) as stream:
-                first = np.lib.format.read_magic(stream) == (1, 0)
-                header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
-                shape, _, dtype = header(stream)
+                shape, _, dtype = read_header(stream)
                 if dtype.hasobject:
                     raise request.error(
                         f"{name!r} holds Python objects, which are never unpickled. Save trials of different lengths "

@@ -1,27 +1,38 @@
 """`heptad vla train`."""
 
 from dataclasses import fields
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import (
+    Device,
+    Json,
+    ModelOut,
+    Plot,
+    Resume,
+    Seed,
+    Updates,
+    note,
+    note_stop,
+    option,
+    progress,
+    report,
+)
 from heptad.shared.devices import is_main
 from heptad.shared.files import check_outputs
+from heptad.shared.locations import CONFIG, check_resume
 from heptad.shared.pictures import save_figure
 
 from .options import (
     Action,
     Cameras,
     Data,
-    Device,
     Ensemble,
     Guidance,
     State,
     Steps,
     Temperature,
-    option,
     positions,
     warnings_as_notes,
 )
@@ -31,10 +42,10 @@ BACKBONE, MEMORY, EXPERT, TRAINING = "The backbone", "The memory", "The action e
 
 def train(
     data: Data,
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the policy in.")],
+    out: ModelOut,
     minutes: Annotated[float | None, typer.Option(help="Time to train for.", show_default="5")] = None,
-    updates: Annotated[int | None, typer.Option(help="A fixed number of updates, so that a run repeats.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on from --out, with the same options.")] = False,
+    updates: Updates = None,
+    resume: Resume = False,
     episodes: Annotated[str | None, typer.Option(metavar="RANGE", help="Those to use, such as 0-15.")] = None,
     validation: Annotated[
         str | None, typer.Option(metavar="RANGE", help="Those to hold out.", show_default="every tenth")
@@ -48,7 +59,7 @@ def train(
     vision: Annotated[
         list[str] | None, option(BACKBONE, "Frozen Hugging Face image encoders.", default="a CNN", metavar="NAME")
     ] = None,
-    tune_vision: Annotated[bool | None, option(BACKBONE, "Fine-tune those encoders.", "--tune-vision")] = None,
+    tune_vision: Annotated[bool | None, option(BACKBONE, "Fine-tune those encoders.", False, "--tune-vision")] = None,
     text: Annotated[
         str | None, option(BACKBONE, "A frozen Hugging Face text encoder.", default="own words", metavar="NAME")
     ] = None,
@@ -63,7 +74,7 @@ def train(
     time_encoding: Annotated[bool | None, option(MEMORY, "Tell retrieval each entry's time.", default="on")] = None,
     fusion: Annotated[str | None, option(MEMORY, "gate or add.", default="gate")] = None,
     detach: Annotated[bool | None, option(MEMORY, "Keep gradients out of the banks.", default="off")] = None,
-    write_fused: Annotated[bool | None, option(MEMORY, "Store the fused tokens.", "--write-fused")] = None,
+    write_fused: Annotated[bool | None, option(MEMORY, "Store the fused tokens.", False, "--write-fused")] = None,
     chunk: Annotated[int | None, option(EXPERT, "Actions predicted at once.", default="4")] = None,
     depth: Annotated[int | None, option(EXPERT, "Blocks.", default="2")] = None,
     width: Annotated[int | None, option(EXPERT, "Channels.", default="64")] = None,
@@ -87,10 +98,11 @@ def train(
 ) -> None:
     """Train a policy on demonstrations."""
     given = dict(locals())
+    check_resume(out, resume)
     from ...demonstrations import open_demonstrations
 
     found = open_demonstrations(data, cameras=cameras or (), action=action or (), state=state or ())
-    check_outputs([plot, out / "config.json"], inputs=found.files)
+    check_outputs([plot, out / CONFIG], inputs=found.files)
     fitted, held_out = positions(episodes, "episodes"), positions(validation, "validation")
     for warning in found.warnings if is_main() else ():
         note(f"Warning: {warning}")
@@ -120,8 +132,7 @@ def train(
         from ..plots import plot_training
 
         save_figure(plot_training(run, policy._losses), plot)
-    if run["stopped"] == "interrupt":
-        note("Stopped early. The best policy so far is saved, and --resume goes on.")
+    note_stop(run["stopped"])
     weights, robot = sum(p.numel() for p in model.network.parameters()), model.robot
     table = {
         "Policy": f"{out}, {weights:,} trained weights",

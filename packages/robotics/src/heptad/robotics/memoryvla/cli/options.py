@@ -6,26 +6,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from heptad.shared.command import note
+from heptad.shared.command import note, option
 from heptad.shared.errors import InputError
 
 MOST_EPISODES = 10_000_000
 
 
-def option(panel: str, text: str, *names: str, default: str | bool = False, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=text, show_default=default, rich_help_panel=panel, metavar=metavar)
-
-
 Data = Annotated[Path, typer.Argument(help="A LeRobot or RLDS folder, or robomimic or LIBERO HDF5.")]
-Cameras = Annotated[list[str] | None, option("Keys", "Repeat for several, or give all.", "--camera", metavar="KEY")]
+Cameras = Annotated[
+    list[str] | None, option("Keys", "Repeat for several, or give all.", False, "--camera", metavar="KEY")
+]
 Action = Annotated[list[str] | None, option("Keys", "Repeat to join several.", metavar="KEY")]
 State = Annotated[list[str] | None, option("Keys", "The joint state. Repeat to join several.", metavar="KEY")]
 Wait = Annotated[str | None, typer.Option(metavar="STEPS", help="The task's wait, such as 80 or 4-80.")]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 
 SAMPLING = "Sampling"
 Steps = Annotated[int | None, option(SAMPLING, "Steps of DDIM.")]

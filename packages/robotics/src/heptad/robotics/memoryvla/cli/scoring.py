@@ -7,23 +7,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import DEMO_FOLDER, DemoOut, Device, Json, Plot, Seed, note, option, progress, report
 from heptad.shared.errors import InputError
 from heptad.shared.files import check_outputs
 from heptad.shared.pictures import save_figure
 
-from ..locations import NAMES, locate
+from ..locations import SHELL_GAME, policy_folder
 from .options import (
     Action,
     Cameras,
-    Device,
     Ensemble,
     Guidance,
     State,
     Steps,
     Temperature,
     Wait,
-    option,
     positions,
     waiting,
     warnings_as_notes,
@@ -48,7 +46,7 @@ def evaluate(
     video: Annotated[Path | None, option(CLOSED, "Film the first five episodes.", metavar="FILE.mp4|gif")] = None,
     instruction: Annotated[str | None, option(CLOSED, "In place of the task's own.")] = None,
     settings: Annotated[
-        list[str] | None, option(CLOSED, "An argument of the environment.", "--option", metavar="NAME=VALUE")
+        list[str] | None, option(CLOSED, "An argument of the environment.", False, "--option", metavar="NAME=VALUE")
     ] = None,
     max_steps: Annotated[int | None, option(CLOSED, "Cut each episode short.")] = None,
     cameras: Cameras = None,
@@ -64,14 +62,14 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a policy: by its success in a simulator, or by its error on recorded episodes."""
-    task = task or (model if model in NAMES and not data else None)
+    task = task or (model if model == SHELL_GAME.name and not data else None)
     if bool(task) == bool(data):
         raise InputError("give either --task, to act in a simulator, or --data, to predict recorded actions")
     closed = {"wait": wait, "video": video, "instruction": instruction, "option": settings, "max-steps": max_steps}
     for name, value in (closed if data else {"action": action, "state": state}).items():
         if value:
             raise InputError(f"--{name} does not apply with --{'data' if data else 'task'}")
-    check_outputs([plot, video], inputs=locate(model).iterdir())
+    check_outputs([plot, video], inputs=policy_folder(model).iterdir())
     from ..policy import load_policy
 
     policy = load_policy(
@@ -91,19 +89,19 @@ def evaluate(
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the picture and the video.")] = Path("heptad-demo"),
+    out: DemoOut = DEMO_FOLDER,
     seed: Seed = 0,
+    device: Device = "auto",
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
     """Play the simulated shell game with the shipped policy, and show what it recalls."""
     picture, video = plot or out / "vla.png", out / "vla.mp4"
     check_outputs([picture, video])
-    from ..locations import SHIPPED
     from ..policy import load_policy
 
-    policy = load_policy(SHIPPED / NAMES[0], device="cpu")
-    table, record = _closed_loop(policy, NAMES[0], USUAL_EPISODES, {"seed": seed}, picture, video)
+    policy = load_policy(SHELL_GAME, device=device)
+    table, record = _closed_loop(policy, SHELL_GAME.name, USUAL_EPISODES, {"seed": seed}, picture, video)
     table |= {"By chance": "33%", "Picture": picture}
     report(table, record | {"picture": str(picture), "video": str(video)}, as_json=as_json)
 
