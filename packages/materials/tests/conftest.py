@@ -1,28 +1,19 @@
-"""What the tests share: one thread, and the command."""
-
-import json
+"""What the tests share: the commands, and a model."""
 
 import pytest
 import torch
 
-from heptad.shared.cli import main
-
-# The tests' arrays are small, and on a busy machine threads would spend their time waiting for each other.
-torch.set_num_threads(1)
+from harness.commands import runner
 
 
 @pytest.fixture
 def run(capsys):
-    """Run `heptad matris`, and return its JSON, its table or, where it is to fail, its message."""
+    return runner(capsys, "matris")
 
-    def call(*arguments, status=0):
-        capsys.readouterr()
-        result = main(["matris", *map(str, arguments)])
-        out, call.stderr = capsys.readouterr()
-        assert result == status, call.stderr
-        return call.stderr if status else json.loads(out) if "--json" in arguments else out
 
-    return call
+@pytest.fixture
+def oxtal(capsys):
+    return runner(capsys, "oxtal")
 
 
 @pytest.fixture(scope="session")

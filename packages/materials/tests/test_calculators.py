@@ -13,6 +13,7 @@ from ase.build import bulk
 from ase.calculators.emt import EMT
 from ase.calculators.lj import LennardJones
 
+from harness.cluster import loopback_cluster
 from heptad.materials.properties.calculators import CalculatorSpec, open_calculator, parse_options
 from heptad.materials.properties.screening import screen
 from heptad.shared import ComputationError, InputError
@@ -160,22 +161,12 @@ def test_each_process_makes_one_calculator_and_agrees_with_this_one():
 
 
 def test_the_threads_of_a_dask_worker_do_not_share_a_calculator():
-    distributed = pytest.importorskip("distributed")
-
     def work(atoms, calculator):
         owner = vars(calculator).setdefault("owner", threading.get_ident())
         return owner == threading.get_ident(), calculator.get_potential_energy(atoms)
 
     structures = [bulk("Cu", a=3.5 + step / 50) for step in range(6)]
-    with distributed.LocalCluster(
-        n_workers=1,
-        threads_per_worker=2,
-        processes=False,
-        protocol="tcp://",
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    ) as cluster:
+    with loopback_cluster(threads=2, processes=False) as cluster:
         outcome = screen(work, [*structures, bulk("Fe")], EMT(), scheduler=cluster.scheduler_address)
     assert list(outcome.results.values()) == [(True, energy(atoms, EMT())) for atoms in structures]
     assert list(outcome.failures) == [6]

@@ -1,6 +1,5 @@
 """Fitting lattices, writing the result, and the commands `cell` and `compare`. All crystals are synthetic."""
 
-import json
 from dataclasses import replace
 from functools import cache
 
@@ -20,7 +19,6 @@ from heptad.materials.crystals.packing import compare
 from heptad.materials.crystals.shells import cluster
 from heptad.materials.crystals.writing import write_cif
 from heptad.shared import ComputationError, InputError
-from heptad.shared.cli import main
 
 CHIRAL = "C[C@H](N)CS"
 
@@ -179,18 +177,13 @@ def test_a_cluster_is_read_back_as_it_was_and_its_name_stays_text(tmp_path):
 
 
 @pytest.fixture
-def oxtal(capsys, tmp_path, monkeypatch):
+def oxtal(oxtal, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_cif("true.cif", replace(crystal_of("screw"), name="true"))
     write_cif("other.cif", replace(crystal_of("long"), name="other"))
     write_cif("sample.cif", sample_of(crystal_of("screw"), noise=0.05))
 
-    def call(line, status=0):
-        assert main(["oxtal", *line.split()]) == status
-        out, errors = capsys.readouterr()
-        return errors if status else json.loads(out) if "--json" in line else out
-
-    return call
+    return lambda line, status=0: oxtal(*line.split(), status=status)
 
 
 def test_the_commands_fit_a_cell_and_confirm_it(oxtal, tmp_path):

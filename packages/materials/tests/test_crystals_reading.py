@@ -2,7 +2,6 @@
 
 import gzip
 import itertools
-import json
 import lzma
 import re
 import subprocess
@@ -16,6 +15,7 @@ import pytest
 from rdkit import Chem
 from rdkit.Chem import AllChem, Descriptors, rdMolDescriptors
 
+from harness.commands import runner
 from heptad.materials.crystals.cif import cif_files, read_crystal, read_crystals
 from heptad.materials.crystals.cif.contents import _close_pairs
 from heptad.materials.crystals.cif.elements import parse_formula, symbol_of_label
@@ -24,7 +24,6 @@ from heptad.materials.crystals.cif.lewis import lewis_structures
 from heptad.materials.crystals.crystal import Crystal, graph_of, hill_formula
 from heptad.materials.crystals.writing import write_cif
 from heptad.shared import InputError
-from heptad.shared.cli import main
 
 CELL = (21.0, 24.0, 27.0, 90.0, 103.0, 90.0)
 ALANINE = "C[C@H]([NH3+])C(=O)[O-]"
@@ -527,11 +526,7 @@ def test_bad_files_and_blocks_in_a_folder_are_listed_and_skipped(folder):
 
 
 def test_inspect_shows_one_crystal_and_lists_several(folder, capsys):
-    def inspect(*arguments, status=0):
-        assert main(["oxtal", "inspect", *map(str, arguments)]) == status
-        out, error = capsys.readouterr()
-        return error if status else json.loads(out) if "--json" in arguments else out
-
+    inspect = runner(capsys, "oxtal", "inspect")
     record = inspect(folder / "a10.cif.xz", "--json")
     assert record["molecules"] == [6] * 4 and record["cell"] == pytest.approx(CELL)
     assert all(word in inspect(folder / "a10.cif.xz") for word in (f"2 × {ALANINE}", "C12 H28 N4 O8", "g/cm³", "21/c"))

@@ -258,7 +258,7 @@ def test_the_commands_train_predict_and_evaluate_from_files(run, frames, tmp_pat
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["train", "DATA", "--out", "NEW", "--preset", "huge"], "no preset 'huge'"),
+        (["train", "DATA", "--out", "NEW", "--preset", "huge"], "preset 'huge' is not known"),
         (["train", "DATA", "--out", "NEW", "--angle-cutoff", "6"], "at most the cutoff"),
         (["train", "DATA", "--out", "NEW", "--learning-rate", "nan"], "--learning-rate must be above 0"),
         (["train", "DATA", "--out", "NEW", "--minutes", "0"], "minutes must be a positive"),

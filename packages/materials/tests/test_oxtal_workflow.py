@@ -1,7 +1,6 @@
 """From crystals to a model, from SMILES strings to samples, and from samples to rates."""
 
 import csv
-import json
 import signal
 
 import numpy as np
@@ -20,7 +19,6 @@ from heptad.materials.oxtal.network.repulsion import repelled
 from heptad.materials.oxtal.species import conformer_of
 from heptad.materials.oxtal.writing import write_samples
 from heptad.shared import InputError
-from heptad.shared.cli import main
 
 TINY = {"single": 16, "pair": 8, "trunk_blocks": 1, "atom_width": 16, "width": 16, "blocks": 1, "atom_blocks": 0}
 TINY |= {"geometry": 8, "atoms": 20, "batch_size": 1, "device": "cpu"}
@@ -30,18 +28,6 @@ def synthetic(*smiles, name="synthetic"):
     """Molecules in a row, in a roomy cell."""
     molecules = (Molecule(one, conformer_of(one, 99) + np.array([6.0 * k, 0, 0])) for k, one in enumerate(smiles))
     return Crystal(name, np.array([[6.0 * len(smiles), 0, 0], [0.5, 5.5, 0], [0.3, 0.8, 5.6]]), tuple(molecules))
-
-
-@pytest.fixture
-def oxtal(capsys):
-    def call(*arguments, status=0):
-        capsys.readouterr()
-        result = main(["oxtal", *map(str, arguments)])
-        out, call.stderr = capsys.readouterr()
-        assert result == status, call.stderr
-        return call.stderr if status else json.loads(out) if "--json" in arguments else out
-
-    return call
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .reading import read_frames, read_structures
     from .sites import as_atoms
     from .stress import StressVerdict, check_stress, judge_stress
-    from .structures import name_of, place_of
+    from .structures import keep_name, name_of, names_of, origin_of, place_of
     from .surveying import Survey, survey
     from .writing import check_writable, write_structures
 
@@ -25,8 +25,11 @@ __all__ = [
     "check_writable",
     "input_files",
     "judge_stress",
+    "keep_name",
     "labels_of",
     "name_of",
+    "names_of",
+    "origin_of",
     "place_of",
     "plot_frames",
     "read_frames",
@@ -47,7 +50,7 @@ __getattr__ = lazy_exports(
         "reading": ["read_frames", "read_structures"],
         "sites": ["as_atoms"],
         "stress": ["StressVerdict", "check_stress", "judge_stress"],
-        "structures": ["name_of", "place_of"],
+        "structures": ["keep_name", "name_of", "names_of", "origin_of", "place_of"],
         "surveying": ["Survey", "survey"],
         "writing": ["check_writable", "write_structures"],
     },

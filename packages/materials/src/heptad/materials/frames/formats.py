@@ -5,10 +5,12 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from ase.io.formats import UnknownFileTypeError, extension2format, ioformats, match_magic, open_with_compression
+from ase.io.formats import UnknownFileTypeError, extension2format, ioformats, match_magic
 
 from heptad.shared.errors import InputError
-from heptad.shared.files import PathLike, uncompressed_name
+from heptad.shared.files import PathLike, open_unpacked, uncompressed_name
+
+from ..ordering import in_order
 
 HEAD = 50_000
 # These endings settle the format. ASE alone would take POSCAR.extxyz or CONFIG_1.cif by the start of its name.
@@ -132,17 +134,14 @@ def input_files(path: PathLike, *, format: str | None = None) -> list[Path]:
     files = [file for file, kind in found.items() if kind and wanted in (None, kind)]
     if wanted and not files:
         files = [file for file, kind in found.items() if not kind]
-    return sorted(files, key=lambda file: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)), file))
+    return in_order(files)
 
 
 def _folder_format(path: Path) -> str | None:
     if (format := named_format(path)) or suffix_of(path) not in _GENERAL:
         return format
-    try:
-        with open_with_compression(str(path), "rb") as stream:
-            return _magic_format(stream.read(HEAD))
-    except Exception as error:  # each kind of compression has errors of its own
-        raise InputError(f"{path}: cannot be read: {error}") from None
+    with open_unpacked(path) as stream:
+        return _magic_format(stream.read(HEAD))
 
 
 def _one_per_run(files: dict[Path, str | None]) -> dict[Path, str | None]:

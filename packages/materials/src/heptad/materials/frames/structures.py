@@ -48,6 +48,11 @@ def names_of(structures: Sequence[Atoms]) -> list[str | None]:
     return [name_of(atoms) or by_file(atoms) for atoms in structures]
 
 
+def origin_of(atoms: Atoms) -> tuple[str | None, int | None]:
+    """Return the file that a structure was read from, and its number there from 0. What is not known is None."""
+    return atoms.info.get(FILE), atoms.info.get(FRAME)
+
+
 def keep_name(atoms: Atoms, name: str | None) -> Atoms:
     """Give a structure that has no identifier its name from `names_of`, so that it is written with it."""
     if name and not name_of(atoms):

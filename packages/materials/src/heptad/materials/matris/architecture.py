@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from heptad.shared.errors import InputError
+from heptad.shared.settings import choose_preset
 
 ELEMENTS = 118
 
@@ -67,6 +68,5 @@ PRESETS = {
 
 def preset(name: str, **changes: Any) -> Architecture:
     """Return a preset, with the changes that are not None."""
-    if name.lower() not in PRESETS:
-        raise InputError(f"there is no preset {name!r}; choose {', '.join(PRESETS)}")
-    return replace(PRESETS[name.lower()], **{key: value for key, value in changes.items() if value is not None})
+    given = {key: value for key, value in changes.items() if value is not None}
+    return replace(choose_preset(name.lower(), PRESETS), **given)

@@ -2,25 +2,24 @@
 
 from pathlib import Path
 
+from heptad.shared import locations
 from heptad.shared.errors import InputError
 from heptad.shared.files import PathLike
 
-KIND, CHECKPOINT = "MatRIS model", "checkpoint.safetensors"
+KIND = "MatRIS model"
 SHIPPED = Path(__file__).parent.parent / "shipped"
 NAMES = ("si", "universal")
+NO_CHECKPOINT = "to go on from a model, pass --from"
 
 
 def locate(name: PathLike) -> Path:
-    """Return the folder or file of a model. The user's own comes before a shipped one of the same name."""
-    path = Path(name).expanduser()
-    shipped = str(name).lower()
-    if shipped in NAMES and not (path / "config.json").is_file():
-        return SHIPPED / shipped
+    """Return a model's folder, or the file of an authors' checkpoint."""
+    path = locations.locate(name, *(SHIPPED / shipped for shipped in NAMES))
     if not path.exists():
         raise InputError(
             f"{name}: there is no such model; give a folder, {', '.join(NAMES)}, or an authors' checkpoint"
         )
-    return path.parent if path.name in ("config.json", "model.safetensors", CHECKPOINT) else path
+    return path
 
 
 def model_files(name: PathLike | None) -> list[Path]:

@@ -2,15 +2,25 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from heptad.shared.errors import InputError
+from heptad.shared.schedules import cosine
 
 from .architecture import Architecture, preset
 
-SIZES = ("blocks", "width", "cutoff", "angle_cutoff")
 ATOMS_PER_BATCH = 50
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What a run may change of a preset's architecture."""
+
+    blocks: int
+    width: int
+    cutoff: float
+    angle_cutoff: float
 
 
 @dataclass(frozen=True)
@@ -44,7 +54,7 @@ class Recipe:
     def schedule(self, fraction: float) -> float:
         """Return the factor on the rate: a short rise and half a cosine, for denoising and again for the labels."""
         part = fraction / self.denoise if fraction < self.denoise else (fraction - self.denoise) / (1 - self.denoise)
-        return min((part + 0.001) / 0.03, 0.5 + 0.5 * math.cos(math.pi * part))
+        return min((part + 0.001) / 0.03, cosine(part))
 
 
 def choose_recipe(given: Mapping[str, Any], name: str, design: Architecture, atoms: float, tuning: bool) -> Recipe:
@@ -68,7 +78,7 @@ def choose_design(
         design = replace(base, **(within | dict(sizes)))
         if start is None:
             return design.published() if smooth is False else design
-        sizes = {size: getattr(design, size) for size in SIZES}
+        sizes = {size.name: getattr(design, size.name) for size in fields(Sizes)}
     for size, value in sizes.items():
         if value != getattr(start, size):
             raise InputError(

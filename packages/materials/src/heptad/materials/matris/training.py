@@ -14,21 +14,21 @@ from ase import Atoms
 from heptad.shared import training as loop
 from heptad.shared.errors import InputError
 from heptad.shared.files import PathLike
-from heptad.shared.folders import CONFIG, check_folder
+from heptad.shared.folders import check_folder
+from heptad.shared.locations import CHECKPOINT, CONFIG, check_resume
+from heptad.shared.settings import sort_settings
 
 from .. import frames as reading
 from .learning.denoising import Denoiser
 from .learning.objective import Loss
-from .locations import CHECKPOINT, KIND, locate
+from .locations import KIND, NO_CHECKPOINT, locate
 from .model import Model, graph_of, is_trained
 from .predicting import UNITS, Progress
 from .preparing import fitted_to, fresh_model, split
-from .recipes import SIZES, Recipe, choose_design, choose_recipe
+from .recipes import Recipe, Sizes, choose_design, choose_recipe
 from .sources import Source, frames_from
 from .steps import Learner
 from .storage import load_model, save_model
-
-MOST_HISTORY = 200
 
 
 @torch.inference_mode(False)  # which also undoes a caller's `no_grad`
@@ -58,10 +58,7 @@ def train(
     width, cutoff, angle_cutoff, optimizer, learning_rate, batch_size, weight_decay, energy_weight, forces_weight,
     stress_weight, magmoms_weight, denoise and seed.
     """
-    if unknown := settings.keys() - {*SIZES, *Recipe.__dataclass_fields__}:
-        raise TypeError(f"train() got an unexpected keyword argument {unknown.pop()!r}")
-    given = {name: v.item() if isinstance(v, np.generic) else v for name, v in settings.items() if v is not None}
-    sizes = {name: given.pop(name) for name in SIZES if name in given}
+    sizes, given = sort_settings("train", settings, Sizes, Recipe)
     folder, device = None if out is None else Path(out), str(device)
     base, continued = _base(folder, start, resume)
     if base and continued:
@@ -133,9 +130,8 @@ def train(
         keep=(lambda: save_model(model, folder)) if folder else None,
         on_progress=on_progress,
     )
-    history = outcome.history[::-1][:: -(-len(outcome.history) // MOST_HISTORY)][::-1]
-    model.training |= {key: getattr(outcome, key) for key in ("updates", "epochs", "seconds", "stopped", "best_update")}
-    model.training |= {"validation": {k: v for k, v in outcome.best.items() if k != "score"}, "history": history}
+    errors = {name: value for name, value in outcome.best.items() if name != "score"}
+    model.training |= outcome.summary() | {"epochs": outcome.epochs, "validation": errors}
     model.network.cpu()
     if folder and outcome.main:
         save_model(model, folder)
@@ -146,8 +142,7 @@ def _base(folder: Path | None, start: Model | PathLike | None, resume: bool) -> 
     """Return the model to go on from, if any, and whether it is this run's own."""
     if folder:
         check_folder(folder, KIND)
-    if resume and (folder is None or not (folder / CHECKPOINT).is_file()):
-        raise InputError(f"{folder or '--out'}: there is no checkpoint to resume; to go on from a model, pass --from")
+    check_resume(folder, resume, NO_CHECKPOINT)
     if resume and folder and (folder / CONFIG).is_file() and "recipe" in (own := load_model(folder)).training:
         return own, True
     if isinstance(start, Model):

@@ -113,6 +113,5 @@ def split(crystals: Sequence[Crystal], seed: int) -> tuple[list[Crystal], list[C
 
 def digest(crystals: Iterable[Crystal]) -> str:
     """Return what tells these crystals from others, for a checkpoint."""
-    return hashlib.sha256(b"".join(m.positions.round(2).tobytes() for c in crystals for m in c.molecules)).hexdigest()[
-        :16
-    ]
+    positions = b"".join(m.positions.round(2).tobytes() for crystal in crystals for m in crystal.molecules)
+    return hashlib.sha256(positions).hexdigest()[:16]

@@ -8,9 +8,10 @@ import torch
 from heptad.shared.devices import choose_device
 from heptad.shared.files import PathLike
 from heptad.shared.folders import open_folder, save_folder
+from heptad.shared.locations import locate
 
 from .design import Design
-from .locations import KIND, locate
+from .locations import KIND, SHIPPED
 from .network.denoiser import Network
 from .network.sampler import Sampling
 
@@ -39,11 +40,9 @@ class Model:
 
 def load_model(name: PathLike, device: str = "auto") -> Model:
     """Open a model's folder, or the shipped model "cod"."""
-    with open_folder(locate(name), KIND) as (config, arrays):
-        design = Design(**config["design"])
-        if design.blocks * design.width**2 + design.trunk_blocks * design.single**2 > sum(
-            a.size for a in arrays.values()
-        ):
+    with open_folder(locate(name, SHIPPED), KIND) as (config, arrays):
+        design, weights = Design(**config["design"]), sum(array.size for array in arrays.values())
+        if design.blocks * design.width**2 + design.trunk_blocks * design.single**2 > weights:
             raise ValueError("its weights are fewer than its design needs")
         with torch.random.fork_rng([]):
             network = Network(design)

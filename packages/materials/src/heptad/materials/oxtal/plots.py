@@ -1,6 +1,5 @@
-"""Pictures of training and of an evaluation."""
+"""The picture of an evaluation."""
 
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,17 +9,6 @@ if TYPE_CHECKING:
     from .evaluating import Evaluation
 
 COLOURS = {"held out": "#c2410c", "fitted": "#2563eb"}
-
-
-def plot_training(history: Sequence[Mapping[str, float]]) -> Figure:
-    """Draw the loss in training, and that of the averaged weights on validation."""
-    figure = Figure(figsize=(6.5, 4), layout="constrained")
-    axes = figure.subplots()
-    for key, label, colour in (("loss", "training", "0.5"), ("validation_loss", "validation", COLOURS["held out"])):
-        axes.plot([row["update"] for row in history], [row[key] for row in history], ".-", color=colour, label=label)
-    axes.set(xlabel="updates", ylabel="loss")
-    axes.legend(frameon=False)
-    return figure
 
 
 def plot_evaluation(result: "Evaluation") -> Figure:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from heptad.shared import ComputationError, InputError
+from heptad.shared.schedules import follow
 from heptad.shared.soap import Soap
 from heptad.shared.training import Batch
 
@@ -75,18 +76,13 @@ class Learner:
     def step(self, batch: Batch) -> float:
         total = 0.0
         for place in range(len(batch.whole))[batch.share]:
-            cropper, rng = (
-                self.fitted[batch.whole[place] % len(self.fitted)],
-                np.random.default_rng([batch.seed, place]),
-            )
+            cropper = self.fitted[batch.whole[place] % len(self.fitted)]
+            rng = np.random.default_rng([batch.seed, place])
             terms = self._losses(self.network, cropper, self.recipe.crop, self.recipe.draws, rng, self.recipe.turn)
             torch.autograd.backward(terms["loss"] / len(batch.indices))
             total += terms["loss"].item() / len(batch.indices)
         batch.apply()
-        with torch.no_grad():
-            kept = min(AVERAGING, (1 + batch.update) / (10 + batch.update))
-            for mean, weights in zip(self.mean.parameters(), self.network.parameters(), strict=True):
-                mean.lerp_(weights, 1 - kept)
+        follow(self.mean, self.network, batch.update, AVERAGING)
         return total
 
     def validate(self) -> dict[str, float]:

@@ -1,22 +1,23 @@
 """Training on crystals."""
 
 import json
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from heptad.shared import InputError
 from heptad.shared import training as loop
 from heptad.shared.files import PathLike
 from heptad.shared.folders import check_folder
+from heptad.shared.locations import CHECKPOINT, check_resume
+from heptad.shared.settings import sort_settings
 
 from . import corpus
 from .corpus import Crystals, Progress
 from .design import Design, choose_design
-from .locations import CHECKPOINT, KIND
+from .locations import KIND
 from .model import Model, as_model
 from .network.denoiser import Network
 from .network.sampler import Sampling
@@ -24,7 +25,6 @@ from .steps import PUBLISHED, Learner, Recipe, schedule
 
 # A few crystals are repeated until a pass, after which comes a validation, has about this many updates.
 PASS = 500
-MOST_HISTORY = 200
 SMALL_SAMPLING = Sampling(steps=50, highest=2.0, lowest=0.01, step_scale=1.8)
 
 
@@ -48,21 +48,16 @@ def train(
     The budget is 10 minutes unless one is given. Without `validation`, some compounds are held out. `start` is a model
     to go on from. `settings` are the command's other options, such as `atoms`, `crop` and `seed`.
     """
-    kinds = [{entry.name for entry in fields(kind)} for kind in (Design, Recipe)]
-    if unknown := settings.keys() - set.union(*kinds):
-        raise TypeError(f"train() got an unexpected keyword argument {unknown.pop()!r}")
-    given = {name: v.item() if isinstance(v, np.generic) else v for name, v in settings.items() if v is not None}
-    shape, way = ({name: given[name] for name in names & given.keys()} for names in kinds)
+    shape, way = sort_settings("train", settings, Design, Recipe)
     folder, earlier = None if out is None else Path(out), None if start is None else as_model(start, "cpu")
     if folder:
         check_folder(folder, KIND)
-    if resume and not (folder and (folder / CHECKPOINT).is_file()):
-        raise InputError(f"{folder or '--out'}: there is no checkpoint to resume")
+    check_resume(folder, resume)
     design = replace(earlier._network.design, **shape) if earlier else choose_design(preset, shape)
     if earlier and design != earlier._network.design:
-        raise InputError(f"the model of --start fixes {', '.join(sorted(shape))}")
+        raise InputError(f"the model of --from fixes {', '.join(sorted(shape))}; leave that out")
     if earlier and preset != "small" and design != choose_design(preset, shape):
-        raise InputError(f"the model of --start is not of the preset {preset}")
+        raise InputError(f"the model of --from is not of the preset {preset}; leave out --preset")
     recipe = Recipe(**way if design.copies else PUBLISHED | way)
     loop.choose_device(device)
 
@@ -107,12 +102,8 @@ def train(
         keep=(lambda: model.save(folder)) if folder else None,
         on_progress=on_progress,
     )
-    model.training |= {key: getattr(outcome, key) for key in ("updates", "seconds", "stopped", "best_update")}
-    model.training |= {
-        "validation": {name: value for name, value in outcome.best.items() if name != "score"},
-        "history": outcome.history[::-1][:: -(-len(outcome.history) // MOST_HISTORY)][::-1],
-        "skipped": skipped,
-    }
+    scores = {name: value for name, value in outcome.best.items() if name != "score"}
+    model.training |= outcome.summary() | {"validation": scores, "skipped": skipped}
     if folder and outcome.main:
         model.save(folder)
     return model

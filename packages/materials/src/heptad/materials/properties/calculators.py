@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from heptad.shared.errors import ComputationError, InputError
+from heptad.shared.locations import CONFIG
 
 _IMPORTABLE = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*(\.\w+)*")
 # These of ASE's calculators list all their keywords, and ignore a misspelt one.
@@ -52,7 +53,7 @@ def open_calculator(spec: Any, device: str = "auto", *, options: Mapping[str, An
         return spec
     name, keywords = os.fspath(spec), dict(options or {})
     with chatter_to_stderr():
-        if isinstance(spec, str) and name.lower() in names and not Path(name, "config.json").exists():
+        if isinstance(spec, str) and name.lower() in names and not Path(name, CONFIG).exists():
             return _made(name, _from_ase(name.lower(), keywords), device, keywords)
         if isinstance(spec, str) and _IMPORTABLE.fullmatch(name) and not Path(name).exists():
             return _made(name, _imported(name), device, keywords)

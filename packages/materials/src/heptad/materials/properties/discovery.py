@@ -14,8 +14,7 @@ from ase import Atoms
 from heptad.shared.errors import ComputationError, InputError
 from heptad.shared.files import PathLike
 
-from ..frames import as_atoms, read_structures
-from ..frames.structures import names_of
+from ..frames import as_atoms, names_of, read_structures
 from .corrections import mp2020_correction
 from .discovery_scores import Classification, Errors, classify, errors, is_stable
 from .equilibrium import check_range

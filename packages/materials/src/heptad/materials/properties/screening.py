@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 
 from heptad.shared.errors import ComputationError, InputError
 from heptad.shared.jobs import Spread, workers
+from heptad.shared.locations import CONFIG
 
 from .calculators import CalculatorSpec, calculating, chatter_to_stderr, forget, open_calculator
 
@@ -143,7 +144,7 @@ def _anchored(calculator: Any) -> Any:
         return replace(calculator, name=str(_anchored(calculator.name)))
     if isinstance(calculator, str | Path):
         path = Path(calculator)
-        if (path / "config.json").exists() or (path.suffix and path.is_file()):
+        if (path / CONFIG).exists() or (path.suffix and path.is_file()):
             return str(path.resolve())
     return calculator
 

@@ -12,7 +12,7 @@ from heptad.shared.errors import InputError
 from heptad.shared.files import PathLike
 from heptad.shared.tables import Table, read_table
 
-from ..frames.structures import FILE, FRAME, name_of, names_of
+from ..frames import name_of, names_of, origin_of
 from .references import has_other_unit
 
 NAMES = ("material_id", "mp_id", "entry_id", "id", "name", "index", "frame")
@@ -113,7 +113,8 @@ def _rows(structures: Sequence[Atoms], table: Table) -> list[int | None]:
         if identifier and places.setdefault(identifier, row) != row:
             raise table.error(row, "material_id", "is there twice")
     heading = re.sub(r"[(\[].*|\W", "", table.headings["material_id"].casefold())
-    one_file = len({atoms.info.get(FILE) for atoms in structures}) == 1
+    origins = list(map(origin_of, structures))
+    one_file = len({file for file, _ in origins}) == 1
     names, numbered = [], False
     for index, (atoms, name) in enumerate(zip(structures, names_of(structures), strict=True)):
         own = [str(atoms.info[key]) for key in NAMES if key in atoms.info]
@@ -125,7 +126,8 @@ def _rows(structures: Sequence[Atoms], table: Table) -> list[int | None]:
         if heading in atoms.info:
             aliases.insert(0, str(atoms.info[heading]))
         elif counted or (one_file and not name_of(atoms) and not own):
-            aliases.append(str(atoms.info.get(FRAME, index) if one_file else index))
+            _, frame = origins[index]
+            aliases.append(str(frame if one_file and frame is not None else index))
             numbered = True
         names.append(aliases or [str(index)])
     if numbered and "1" in places and "0" not in places:

@@ -9,6 +9,7 @@ from pathlib import Path
 from heptad.shared import InputError
 from heptad.shared.files import PathLike, read_text, uncompressed_name
 
+from ...ordering import in_order
 from ..crystal import Crystal
 from .assembling import assemble
 from .blocks import Block, Passage, number_in, parse_block, split_blocks
@@ -106,7 +107,7 @@ def _below(root: Path) -> list[Path]:
         files = (Path(folder, name) for name in names if name[0] != ".")
         cifs = (file for file in files if uncompressed_name(file).suffix.lower() in SUFFIXES)
         found.extend(file for file in cifs if file.is_file() or not file.exists())
-    return sorted(found, key=lambda file: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)), file))
+    return in_order(found)
 
 
 def _passages(path: PathLike) -> list[Passage]:

@@ -1,19 +1,16 @@
 """`heptad matris demo`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, progress, report
+from heptad.shared.command import DEMO_FOLDER, DemoOut, Device, Json, Plot, Seed, progress, report
 from heptad.shared.files import check_outputs
 from heptad.shared.pictures import save_figure
 
-from .options import Device
-
 
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the picture.")] = Path("heptad-demo"),
+    out: DemoOut = DEMO_FOLDER,
     updates: Annotated[int, typer.Option(min=1, help="How long to train.")] = 250,
     seed: Seed = 0,
     device: Device = "auto",

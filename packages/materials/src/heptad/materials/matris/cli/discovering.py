@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, note, progress, report
+from heptad.shared.command import Device, Json, Plot, note, progress, report
+from heptad.shared.jobs import Jobs, Scheduler
 from heptad.shared.pictures import save_figure
 
 from . import property_output as output
-from .options import Device
-from .running import AnyModel, Format, Index, Jobs, Options, Scheduler, Structures, calculator_spec, conclude
+from .running import AnyModel, Format, Index, Options, Structures, calculator_spec, conclude
 
 if TYPE_CHECKING:
     from ...properties.discovery import Candidate, Discovery
@@ -103,7 +103,7 @@ def discover(
 
 def _annotated(candidate: "Candidate") -> Any:
     """Return the relaxed structure, with its predictions under keys that are never taken for true values."""
-    from ...frames.structures import keep_name
+    from ...frames import keep_name
 
     atoms = keep_name(candidate.atoms, candidate.name)
     atoms.info["predicted_formation_energy"] = candidate.formation_energy

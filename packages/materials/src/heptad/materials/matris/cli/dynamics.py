@@ -6,21 +6,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import Device, Json, Plot, Seed, note, progress, report
 from heptad.shared.errors import InputError
 from heptad.shared.files import check_outputs
+from heptad.shared.jobs import Jobs, Scheduler
 from heptad.shared.pictures import save_figure
 
-from .options import Device
 from .running import (
     SHOWN,
     AnyModel,
     Fix,
     Format,
     Index,
-    Jobs,
     Options,
-    Scheduler,
     Structures,
     calculator_spec,
     conclude,

@@ -1,67 +1,65 @@
 """`heptad matris train`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from heptad.shared.command import Json, Plot, note, progress, report
+from heptad.shared.command import Device, Json, ModelOut, Plot, Resume, note, note_stop, option, progress, report
 from heptad.shared.devices import is_main
 from heptad.shared.files import check_outputs
+from heptad.shared.locations import ARRAYS, CHECKPOINT, CONFIG, check_resume
 from heptad.shared.pictures import save_figure
 
-from ..locations import CHECKPOINT, model_files
+from ..locations import NO_CHECKPOINT, model_files
 from .labelling import Frames, Reader, reads_frames
-from .options import Device, error_rows
+from .options import error_rows
 
 NETWORK, TRAINING = "The network", "Training"
-
-
-def _option(panel: str, text: str, default: str | bool = False, *names: str) -> Any:
-    return typer.Option(*names, help=text, show_default=default, rich_help_panel=panel)
 
 
 @reads_frames
 def train(
     paths: Frames,
     reader: Reader,
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")],
+    out: ModelOut,
     minutes: Annotated[float | None, typer.Option(help="Time to train for.", show_default="5")] = None,
     start: Annotated[
         str | None, typer.Option("--from", metavar="MODEL", help="Fine-tune a folder, si, universal or a checkpoint.")
     ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on training the model in --out.")] = False,
+    resume: Resume = False,
     validation: Annotated[
         list[Path] | None, typer.Option(help="Frames to choose the weights on.", show_default="every tenth frame")
     ] = None,
-    preset: Annotated[str | None, _option(NETWORK, "small, medium, paper-s, paper-m or paper.", "small")] = None,
-    blocks: Annotated[int | None, _option(NETWORK, "Interaction blocks.")] = None,
-    width: Annotated[int | None, _option(NETWORK, "Channels. A multiple of 8 is much faster.")] = None,
-    cutoff: Annotated[float | None, _option(NETWORK, "Of the bonds, in Å.")] = None,
-    angle_cutoff: Annotated[float | None, _option(NETWORK, "Of an angle's bonds, in Å. It decides the cost.")] = None,
+    preset: Annotated[str | None, option(NETWORK, "small, medium, paper-s, paper-m or paper.", "small")] = None,
+    blocks: Annotated[int | None, option(NETWORK, "Interaction blocks.")] = None,
+    width: Annotated[int | None, option(NETWORK, "Channels. A multiple of 8 is much faster.")] = None,
+    cutoff: Annotated[float | None, option(NETWORK, "Of the bonds, in Å.")] = None,
+    angle_cutoff: Annotated[float | None, option(NETWORK, "Of an angle's bonds, in Å. It decides the cost.")] = None,
     smooth: Annotated[
-        bool | None, _option(NETWORK, "The published form jumps at the cutoffs.", "smooth", "--smooth/--published")
+        bool | None, option(NETWORK, "The published form jumps at the cutoffs.", "smooth", "--smooth/--published")
     ] = None,
-    epochs: Annotated[int | None, _option(TRAINING, "Fixed work in place of a time, so that a seed repeats.")] = None,
-    updates: Annotated[int | None, _option(TRAINING, "The same, in batches.")] = None,
-    denoise: Annotated[float | None, _option(TRAINING, "The share of the budget that first denoises.", "0")] = None,
-    optimizer: Annotated[str | None, _option(TRAINING, "soap or adamw.", "soap up to a width of 64")] = None,
-    learning_rate: Annotated[float | None, _option(TRAINING, "The highest rate.")] = None,
-    batch_size: Annotated[int | None, _option(TRAINING, "Frames in a batch.", "about 50 atoms")] = None,
-    weight_decay: Annotated[float | None, _option(TRAINING, "Decay of the weight matrices.", "0.01")] = None,
-    energy_weight: Annotated[float | None, _option(TRAINING, "Of the error in eV/atom.", "5")] = None,
-    forces_weight: Annotated[float | None, _option(TRAINING, "Of the error in eV/Å.", "5")] = None,
-    stress_weight: Annotated[float | None, _option(TRAINING, "Of the error in GPa.", "0.1")] = None,
-    magmoms_weight: Annotated[float | None, _option(TRAINING, "Of the error in μ_B.", "0.1")] = None,
+    epochs: Annotated[int | None, option(TRAINING, "Fixed work in place of a time, so that a seed repeats.")] = None,
+    updates: Annotated[int | None, option(TRAINING, "The same, in batches.")] = None,
+    denoise: Annotated[float | None, option(TRAINING, "The share of the budget that first denoises.", "0")] = None,
+    optimizer: Annotated[str | None, option(TRAINING, "soap or adamw.", "soap up to a width of 64")] = None,
+    learning_rate: Annotated[float | None, option(TRAINING, "The highest rate.")] = None,
+    batch_size: Annotated[int | None, option(TRAINING, "Frames in a batch.", "about 50 atoms")] = None,
+    weight_decay: Annotated[float | None, option(TRAINING, "Decay of the weight matrices.", "0.01")] = None,
+    energy_weight: Annotated[float | None, option(TRAINING, "Of the error in eV/atom.", "5")] = None,
+    forces_weight: Annotated[float | None, option(TRAINING, "Of the error in eV/Å.", "5")] = None,
+    stress_weight: Annotated[float | None, option(TRAINING, "Of the error in GPa.", "0.1")] = None,
+    magmoms_weight: Annotated[float | None, option(TRAINING, "Of the error in μ_B.", "0.1")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Seed of the random choices.", show_default="0")] = None,
     device: Device = "auto",
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
     """Train a potential on whichever of energies, forces, stresses and magnetic moments the frames have."""
-    saved = [out / name for name in ("config.json", "model.safetensors", CHECKPOINT)]
+    saved = [out / name for name in (CONFIG, ARRAYS, CHECKPOINT)]
     inputs = reader.files(paths + (validation or [])) + ([] if resume else model_files(start))
     check_outputs([plot, *saved] if not out.is_file() else [plot], inputs=inputs)
+    check_resume(out, resume, NO_CHECKPOINT)
     frames = reader.frames(paths)
     held_out = Reader(":", reader.format, reader.overrides).frames(validation) if validation else None
     from .. import training
@@ -104,8 +102,7 @@ def train(
 
         save_figure(plot_training(model), plot)
     run = model.training
-    if run["stopped"] == "interrupt":
-        note("Stopped early. The best model so far is saved, and --resume goes on.")
+    note_stop(run["stopped"])
     table = {
         "Model": f"{out}, {model.parameters:,} weights",
         "Elements": " ".join(model.elements),

@@ -7,7 +7,6 @@ import typer
 Model = Annotated[
     str, typer.Argument(help="A model folder, a shipped model (si, universal) or an authors' checkpoint.")
 ]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Dtype = Annotated[str, typer.Option(help="float32, or float64, which is slower.")]
 
 _ERRORS = {

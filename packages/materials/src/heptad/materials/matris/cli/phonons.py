@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from heptad.shared.command import Json, Plot, report
+from heptad.shared.command import Device, Json, Plot, report
 from heptad.shared.errors import InputError
 from heptad.shared.files import uncompressed_name
+from heptad.shared.jobs import Jobs, Scheduler
 from heptad.shared.pictures import save_figure
 
 from . import property_output as output
-from .options import Device
-from .running import AnyModel, Format, Index, Jobs, Options, Scheduler, Structures, calculator_spec, conclude, run_over
+from .running import AnyModel, Format, Index, Options, Structures, calculator_spec, conclude, run_over
 
 if TYPE_CHECKING:
     from ...properties.phonons import Phonons

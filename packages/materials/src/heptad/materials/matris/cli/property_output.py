@@ -47,7 +47,7 @@ def plain(result: Any, *, without: Sequence[str] = ()) -> Record:
 
 def labels(structures: Sequence[Any]) -> dict[int, Record]:
     """Return, by position, the fields that tell each structure from the others."""
-    from ...frames.structures import names_of
+    from ...frames import names_of
 
     return {
         index: {"index": index, "name": name, "formula": atoms.get_chemical_formula()}

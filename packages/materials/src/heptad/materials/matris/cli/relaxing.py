@@ -8,21 +8,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from heptad.shared.budgets import deferred_interrupts
-from heptad.shared.command import Json, Plot, note, progress, report
+from heptad.shared.command import Device, Json, Plot, note, progress, report
 from heptad.shared.errors import ComputationError
 from heptad.shared.files import check_outputs
+from heptad.shared.jobs import Jobs, Scheduler
 from heptad.shared.pictures import save_figure
 
-from .options import Device
 from .running import (
     SHOWN,
     AnyModel,
     Fix,
     Format,
     Index,
-    Jobs,
     Options,
-    Scheduler,
     Structures,
     calculator_spec,
     conclude,
@@ -53,7 +51,7 @@ def relax(
     keep_symmetry: Annotated[bool, typer.Option("--keep-symmetry", help="Keep the space group.")] = False,
     symprec: Annotated[float, typer.Option(help="The tolerance in Å at which the space group is found.")] = 0.01,
     optimiser: Annotated[
-        str, typer.Option("--optimiser", "--optimizer", help="fire, fire2, bfgs, lbfgs or mdmin.")
+        str, typer.Option("--optimizer", "--optimiser", help="fire, fire2, bfgs, lbfgs or mdmin.")
     ] = "fire",
     index: Index = ":",
     file_format: Format = None,
@@ -66,7 +64,6 @@ def relax(
 ) -> None:
     """Relax the atoms and the cell of each structure. The picture shows energy and largest force by step."""
     from ... import frames
-    from ...frames.structures import keep_name, names_of
     from ...properties import relaxation
     from ...properties.screening import screen
 
@@ -87,11 +84,12 @@ def relax(
         each = partial(relaxation.relax, **settings, fix=held, stop=stop, progress=advance if lone else None)
         outcome = screen(each, structures, spec, jobs=jobs, scheduler=scheduler, progress=advance, stop=stop)
     if outcome.results:
-        names = names_of(structures)
+        names = frames.names_of(structures)
         if out:
             for position, result in outcome.results.items() if outcome.total > 1 else ():
                 result.atoms.info["relax_index"] = position
-            frames.write_structures(out, [keep_name(x.atoms, names[place]) for place, x in outcome.results.items()])
+            named = [frames.keep_name(result.atoms, names[place]) for place, result in outcome.results.items()]
+            frames.write_structures(out, named)
         if plot:
             from ...properties.motion_plots import plot_relaxation
 

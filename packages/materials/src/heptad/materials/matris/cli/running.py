@@ -10,30 +10,13 @@ import typer
 
 from heptad.shared.command import note, progress
 from heptad.shared.errors import ComputationError, InputError
-from heptad.shared.jobs import Jobs, Scheduler
+from heptad.shared.locations import CONFIG
 
 from ...properties.calculators import CalculatorSpec, parse_options
 from .. import locations
 
 if TYPE_CHECKING:
     from ...properties.screening import Screening
-
-__all__ = [
-    "SHOWN",
-    "AnyModel",
-    "Fix",
-    "Format",
-    "Index",
-    "Jobs",
-    "Options",
-    "Scheduler",
-    "Structures",
-    "calculator_spec",
-    "conclude",
-    "failure_records",
-    "model_files",
-    "run_over",
-]
 
 R = TypeVar("R")
 # The most structures that a table or a list of failures names.
@@ -71,7 +54,7 @@ def model_files(spec: CalculatorSpec) -> list[Path]:
     for name in (spec.name, *(value for value in spec.options.values() if isinstance(value, str) and value)):
         # Most such text names no file.
         with suppress(ValueError, OSError, RuntimeError):
-            if (path := locations.locate(name)).is_file() or (path / "config.json").is_file():
+            if (path := locations.locate(name)).is_file() or (path / CONFIG).is_file():
                 files += locations.model_files(name)
     return files
 

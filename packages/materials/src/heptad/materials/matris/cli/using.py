@@ -5,14 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, note, progress, report
+from heptad.shared.command import Device, Json, ModelOut, Plot, note, progress, report
 from heptad.shared.errors import InputError
 from heptad.shared.files import check_outputs, uncompressed_name
+from heptad.shared.locations import ARRAYS, CONFIG
 from heptad.shared.pictures import save_figure
 
 from ..locations import model_files
 from .labelling import Frames, Reader, reads_frames
-from .options import Device, Dtype, Model, error_rows
+from .options import Dtype, Model, error_rows
 
 WITH_RESULTS = (".extxyz", ".xyz", ".traj", ".db", ".json")
 
@@ -128,13 +129,11 @@ def _write_errors(path: Path, frames: list[Any], found: Any) -> None:
 
 def convert(
     checkpoint: Annotated[Path, typer.Argument(help="A file such as MatRIS_10M_MP.pth.tar.")],
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")],
+    out: ModelOut,
     as_json: Json = False,
 ) -> None:
     """Save a checkpoint of the authors' matris package as a model folder. Other commands also take it as it is."""
-    check_outputs(
-        [] if out.is_file() else [out / "config.json", out / "model.safetensors"], inputs=model_files(checkpoint)
-    )
+    check_outputs([] if out.is_file() else [out / CONFIG, out / ARRAYS], inputs=model_files(checkpoint))
     from dataclasses import asdict
 
     from ..storage import load_model, save_model

@@ -1,23 +1,18 @@
 """`heptad oxtal demo`."""
 
 from dataclasses import asdict
-from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from heptad.shared.command import Json, Plot, Seed, progress, report
+from heptad.shared.command import DEMO_FOLDER, DemoOut, Device, Json, Plot, Seed, progress, report
 from heptad.shared.files import check_outputs
 from heptad.shared.pictures import save_figure
 
-from .options import Device
 from .sampling import DRAWN, Samples
 
 NAME, SMILES = "methylthiouracil", "Cc1cc(=O)[nH]c(=S)[nH]1"
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the picture and a sample.")] = Path("heptad-demo"),
+    out: DemoOut = DEMO_FOLDER,
     samples: Samples = 12,
     seed: Seed = 0,
     device: Device = "auto",

@@ -1,32 +1,48 @@
 """`heptad oxtal train`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import (
+    Device,
+    Json,
+    ModelOut,
+    Plot,
+    Resume,
+    Seed,
+    Updates,
+    note,
+    note_stop,
+    option,
+    progress,
+    report,
+)
 from heptad.shared.devices import is_main
 from heptad.shared.files import check_outputs
-from heptad.shared.pictures import save_figure
+from heptad.shared.locations import model_files
+from heptad.shared.pictures import plot_losses, save_figure
 
-from .options import Cifs, Device, tell_skipped
+from ..locations import SHIPPED
+from .options import Cifs, tell_skipped
 
-
-def _option(purpose: str, default: str) -> Any:
-    return typer.Option(help=purpose, show_default=default, rich_help_panel="Settings")
+_option = partial(option, "Settings")
 
 
 def train(
     cifs: Cifs,
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")],
+    out: ModelOut,
     validation: Annotated[
         list[Path] | None, typer.Option(metavar="CIFS", help="Crystals to validate on.", show_default="some compounds")
     ] = None,
     minutes: Annotated[float | None, typer.Option(help="Time to train for.", show_default="10")] = None,
-    updates: Annotated[int | None, typer.Option(help="A fixed number of updates, so that a run repeats.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on from --out, with the same options.")] = False,
-    start: Annotated[str | None, typer.Option(metavar="MODEL", help="A model to go on from.")] = None,
+    updates: Updates = None,
+    resume: Resume = False,
+    start: Annotated[
+        str | None, typer.Option("--from", "--start", metavar="MODEL", help="A model to go on from: a folder, or cod.")
+    ] = None,
     preset: Annotated[str, _option("small or paper.", "small")] = "small",
     atoms: Annotated[int | None, _option("Heavy atoms in a crop, at most.", "144")] = None,
     crop: Annotated[str | None, _option("s4, nearest or ball.", "s4")] = None,
@@ -45,9 +61,9 @@ def train(
     given: dict[str, Any] = {name: value for name, value in locals().items() if name not in ("cifs", "plot", "as_json")}
     given["validation"] = validation or None
     from ...crystals.cif import cif_files
-    from ..locations import model_files
 
-    check_outputs([plot, *model_files(out)], inputs=[*cif_files([*cifs, *(validation or ())]), *model_files(start)])
+    inputs = [*cif_files([*cifs, *(validation or ())]), *model_files(start, SHIPPED)]
+    check_outputs([plot, *model_files(out)], inputs=inputs)
     from .. import training
 
     with progress("Training") as show:
@@ -58,12 +74,9 @@ def train(
     tell_skipped(run["skipped"])
     if run["validation_seen"]:
         note(f"{run['validation_seen']:,} validation crystals share a main molecule with those that were fitted.")
-    if run["stopped"] == "interrupt":
-        note("Stopped early. The best model so far is saved, and --resume goes on.")
+    note_stop(run["stopped"])
     if plot:
-        from ..plots import plot_training
-
-        save_figure(plot_training(run["history"]), plot)
+        save_figure(plot_losses(run["history"], run["best_update"]), plot)
     table = {
         "Model": f"{out}, {weights:,} weights",
         "Elements": " ".join(model.elements),

@@ -10,7 +10,6 @@ from heptad.shared.command import note
 
 SHOWN = 20
 Cifs = Annotated[list[Path], typer.Argument(metavar="CIFS...", help="CIF files with any number of blocks, or folders.")]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 
 
 def tell_skipped(reasons: Sequence[str]) -> None:

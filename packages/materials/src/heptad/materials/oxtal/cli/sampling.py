@@ -7,20 +7,20 @@ from typing import Annotated
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import Device, Json, Plot, Seed, note, progress, report
 from heptad.shared.files import check_outputs
+from heptad.shared.jobs import Jobs, Scheduler
+from heptad.shared.locations import model_files
 from heptad.shared.pictures import save_figure
 
-from ..locations import model_files
-from .options import Cifs, Device, tell_skipped
+from ..locations import SHIPPED
+from .options import Cifs, tell_skipped
 
 Model = Annotated[str, typer.Argument(help="A model's folder, or cod for the one that is shipped.")]
 Samples = Annotated[int, typer.Option(min=1, help="Clusters to sample.")]
 Copies = Annotated[int, typer.Option(min=1, help="Copies of the largest molecule in a cluster.")]
 Steps = Annotated[int | None, typer.Option(help="Steps of the sampler.", show_default="50; 80 for cod; 200 for paper")]
 Repel = Annotated[bool, typer.Option("--repel", help="Push overlapping molecules apart while sampling.")]
-Jobs = Annotated[int, typer.Option(help="Processes to sample in, or -1 for one on each core.")]
-Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Sample on this Dask cluster.")]
 DRAWN = 6
 
 
@@ -49,7 +49,7 @@ def predict(
     from .. import composition, writing
 
     picture = plot or out / writing.PICTURE
-    check_outputs([picture], inputs=model_files(model))
+    check_outputs([picture], inputs=model_files(model, SHIPPED))
     writing.check_folder(out)
     composition.compose(smiles, ratio, racemic=racemic)
     from ...crystals.plots import plot_packings
@@ -115,7 +115,7 @@ def evaluate(
     """Predict known crystals from their molecules alone, and give the paper's rates."""
     from ...crystals.cif import cif_files
 
-    check_outputs([plot], inputs=[*cif_files(cifs), *model_files(model)])
+    check_outputs([plot], inputs=[*cif_files(cifs), *model_files(model, SHIPPED)])
     from .. import evaluating
 
     with progress("Sampling") as show:
@@ -139,9 +139,11 @@ def evaluate(
 
         save_figure(plot_evaluation(result), plot)
     keys = ("Col_S", "Pac_S", "Pac_C", "Rec_S", "Rec_C", "Sol_C")
-    table = {"": "crystals  " + "  ".join(keys) + "  matched  s/sample"}
+    table = {"Set": "crystals  " + "  ".join(keys) + "  matched  s/sample"}
     for name, row in result.summary.items():
         shares = "  ".join(f"{row[key]:5.2f}" for key in keys)
-        table[name] = f"{row['crystals']:8}  {shares}  {row['matched']:7.1f}  {row['seconds_per_sample']:8.2g}"
+        table[name.capitalize()] = (
+            f"{row['crystals']:8}  {shares}  {row['matched']:7.1f}  {row['seconds_per_sample']:8.2g}"
+        )
     record = {"summary": result.summary, "crystals": list(map(asdict, result.trials)), "skipped": result.skipped}
     report(table, record, as_json=as_json)
