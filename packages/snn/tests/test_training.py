@@ -60,6 +60,15 @@ def test_resuming_keeps_the_saved_settings_and_refuses_others(tmp_path):
         train(DATA, out=tmp_path / "other", resume=True)
 
 
+def test_a_checkpoint_without_a_model_resumes_with_the_same_options(tmp_path):
+    first = train(DATA, beta=0.7, updates=1, out=tmp_path, **QUICK)
+    for name in ("config.json", "model.safetensors"):
+        (tmp_path / name).unlink()
+    with pytest.raises(InputError, match="beta was"):
+        train(DATA, updates=2, out=tmp_path, resume=True, **QUICK)
+    assert train(DATA, beta=0.7, updates=2, out=tmp_path, resume=True, **QUICK).history[0] == first.history[0]
+
+
 def test_a_seed_repeats_a_run_on_augmented_images():
     images = from_arrays(np.random.default_rng(0).integers(0, 256, (24, 3, 16, 16), np.uint8), np.arange(24) % 2)
     runs = [train(images, updates=3, seed=seed, layers="c4s2,b4,g", steps=2, device="cpu") for seed in (1, 1, 2)]

@@ -32,6 +32,23 @@ class Activity:
     features: Tensor
 
 
+class _Norm(nn.modules.batchnorm._BatchNorm):
+    """Batch normalisation that also takes a single value, which has no variance and is scaled as in evaluation."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.numel() > input.shape[1]:
+            return super().forward(input)
+        return functional.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+
+
+class _DenseNorm(_Norm, nn.BatchNorm1d):
+    pass
+
+
+class _PictureNorm(_Norm, nn.BatchNorm2d):
+    pass
+
+
 class Fire(nn.Module):
     """Batch normalisation if any, then neurons (None for ReLU), then dropout with one mask for a whole recording."""
 
@@ -42,22 +59,14 @@ class Fire(nn.Module):
     def forward(self, x: Tensor, spikes: list[Tensor], own: Tensor | None = None) -> Tensor:
         """`own`, (steps, batch), marks the steps that are not padding. Only they count towards any statistics."""
         if self.norm is not None and own is not None:
-            x = torch.zeros_like(x).index_put((own,), self._normalised(x[own]))
+            x = torch.zeros_like(x).index_put((own,), self.norm(x[own]))
         elif self.norm is not None:
-            x = each_step(self._normalised, x)
+            x = each_step(self.norm, x)
         if own is not None and isinstance(self.neuron, PIT):
             self.neuron.prepare(x, own)
         x = each_step(torch.relu, x) if self.neuron is None else self.neuron.sequence(x)
         spikes.append(x)
         return x * functional.dropout(torch.ones_like(x[0]), self.dropout) if self.training and self.dropout else x
-
-    def _normalised(self, rows: Tensor) -> Tensor:
-        norm = self.norm
-        assert norm is not None
-        if rows.numel() > rows.shape[1]:
-            return cast(Tensor, norm(rows))
-        # One value has no variance, so it is scaled as in evaluation.
-        return functional.batch_norm(rows, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps)
 
 
 class Pool(nn.Module):
@@ -224,5 +233,5 @@ def _fire(a: Architecture, layer: Layer, before: tuple[int, ...], shape: tuple[i
         neuron = IntegerLIF(beta=a.beta, levels=a.levels)
     elif a.neuron == "pit":
         neuron = PIT(shape[0], a.steps, beta=a.beta, levels=a.levels, correction=a.correction)
-    norm = (nn.BatchNorm2d if len(shape) == 3 else nn.BatchNorm1d)(shape[0]) if a.norm == "batch" else None
+    norm = (_PictureNorm if len(shape) == 3 else _DenseNorm)(shape[0]) if a.norm == "batch" else None
     return Fire(neuron, norm, a.dropout)

@@ -1,6 +1,7 @@
 """Fitting a network to samples, by backpropagation through time or by an online rule."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,9 @@ def fit(
             if missing := int(training.lengths[batch.whole].max()) - len(x):
                 x = torch.cat([x, x.new_zeros(missing, *x.shape[1:])])
             return learner.accumulate(x, target, None if architecture.still else lengths, batch)
-        loss = bptt_loss(network, settings, x, target, None if architecture.still else lengths)
+        # Every process holds the whole of a batch of one.
+        with batch.pooled(network) if len(batch.whole) > 1 else nullcontext():
+            loss = bptt_loss(network, settings, x, target, None if architecture.still else lengths)
         loss.backward()  # type: ignore[no-untyped-call]
         return loss
 

@@ -55,7 +55,9 @@ def train(
     if out is not None:
         check_folder(out, KIND)
     check_resume(out, resume)
-    saved = load_model(Path(out).absolute()) if resume and out is not None else None
+    # A run that was killed before its first validation has a checkpoint, and no model to take the settings from.
+    earlier = out if out is not None and Path(out, CONFIG).exists() else None
+    saved = load_model(earlier) if resume and earlier is not None else None
     reading = {name: options.pop(name, None) for name in _READING} | {"steps": steps}
     run = _remembered(
         saved.run if saved else {},
@@ -77,7 +79,7 @@ def train(
         if named.get("neuron") == "pit" and not fitted.encoding.still:
             options["steps"] = min(int(np.median(fitted.lengths)), MOST_STEPS)
         architecture, settings = recipe(fitted.encoding, len(fitted.classes), preset=preset, **named, **options)
-    if not saved and out is not None and Path(out, CONFIG).exists():
+    if earlier is not None and not resume:
         fitted.notes.append(f"This run replaces the model in {out}. To go on training that one, pass --resume.")
     if on_data:
         on_data(fitted, held)
