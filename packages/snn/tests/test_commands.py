@@ -2,6 +2,7 @@
 
 import csv
 import json
+import signal
 import socket
 import subprocess
 import sys
@@ -18,6 +19,7 @@ import heptad.snn
 from harness.commands import runner
 from heptad.shared import InputError
 from heptad.snn.cli.options import seconds
+from heptad.snn.training import bptt_loss
 
 
 @pytest.fixture
@@ -111,7 +113,7 @@ def test_from_images_to_an_integer_network(run, tmp_path):
     assert run("export", model, "--out", tmp_path / "m.npz", "--data", images, "--json")["agreement"] == 1
     assert run("predict", tmp_path / "m.npz", images / "red" / "0.png", "--json")["predictions"][0]["label"] == "red"
     assert "Measured entropy" in run("analyse", model, images)
-    assert "added" not in run("robustness", model, images, "--epsilon", 0.01)
+    assert "Added" not in run("robustness", model, images, "--epsilon", 0.01)
     before = (images / "red" / "0.png").read_bytes()
     assert "also an input" in run("evaluate", model, images, "--plot", images / "red" / "0.png", status=2)
     assert (images / "red" / "0.png").read_bytes() == before
@@ -152,7 +154,7 @@ def test_feature_vectors_train_one_at_a_time_beside_a_test_part_with_another_cla
     np.savez(path, x_train=x, y_train=y, x_test=x, y_test=y + 1)
     record = run("train", path, "--neuron", "pit", "--batch-size", 1, "--updates", 2, "--out", tmp_path / "m", "--json")
     assert record["architecture"]["shape"] == [64]
-    assert "fgsm" in run("robustness", tmp_path / "m", path, "--split", "train", "--epsilon", 0.1)
+    assert "FGSM" in run("robustness", tmp_path / "m", path, "--split", "train", "--epsilon", 0.1)
 
 
 def test_the_demo_learns_and_draws(run, tmp_path):
@@ -184,6 +186,30 @@ def test_bad_data_and_models_are_named(run, tones, tmp_path):
     assert "no labels" in run("train", tones / "test" / "=low", "--out", tmp_path / "m", status=2)
     assert "config.json" in run("predict", tmp_path / "absent", tones, status=2)
     assert "no such file" in run("predict", tmp_path / "absent.nir", tones, status=2)
+
+
+def test_a_refusal_names_the_file_at_fault(run, tmp_path):
+    saved, labels = Path(__file__).with_name("saved"), tmp_path / "labels.txt"
+    lif, pit, frames = saved / "lif", saved / "pit", saved / "inputs" / "frames.npz"
+    labels.write_text("0\n1\n")
+    for file, arguments in [
+        (pit, ["robustness", lif, frames, "--attacker", pit]),
+        (lif, ["analyse", lif, frames]),
+        (lif, ["export", lif, "--out", tmp_path / "m.npz"]),
+        (tmp_path / "m.txt", ["export", lif, "--out", tmp_path / "m.txt"]),
+        (labels, ["evaluate", lif, frames, "--labels", labels]),
+    ]:
+        assert run(*arguments, status=2).startswith(f"Error: {file}")
+
+
+def test_ctrl_c_while_the_kernels_load_ends_the_command(run, tones, tmp_path, monkeypatch):
+    def interrupted(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        return bptt_loss(*arguments)
+
+    monkeypatch.setattr("heptad.snn.training.bptt_loss", interrupted)
+    run("train", tones, "--layers", 4, "--minutes", 0.01, "--out", tmp_path / "m", status=130)
+    assert not (tmp_path / "m").exists()
 
 
 @pytest.mark.parametrize(("text", "value"), [("0.01", 0.01), ("10ms", 0.01), ("1E-3 s", 0.001), (".2us", 0.2 / 1e6)])

@@ -52,10 +52,7 @@ def plot_model(model: Classifier, samples: Samples, index: int = 0, evaluation: 
     axes.set_title("Class scores")
     _name_classes(axes.set_xticks, names, rotation=90 * (max(map(len, names)) > 2))
     if history:
-        for key, title in (("loss", "Training loss"), ("accuracy", "Validation accuracy")):
-            axes = next(panels)
-            axes.plot([row["epoch"] for row in history], [row[key] for row in history], marker=".")
-            axes.set(title=title, xlabel="epoch")
+        _curves(next(panels), next(panels), history)
     if evaluation is not None:
         _confusion(next(panels), evaluation)
     return figure
@@ -79,6 +76,16 @@ def plot_robustness(conditions: Sequence[Condition]) -> Figure:
         axes.set(xlabel=label, ylabel="accuracy, %", ylim=(0, 102))
         axes.legend()
     return figure
+
+
+def _curves(losses: Any, accuracy: Any, history: list[dict[str, float]]) -> None:
+    updates = [row["update"] for row in history]
+    for key, name, colour in (("loss", "training", "0.5"), ("validation_loss", "validation", "C0")):
+        losses.plot(updates, [row[key] for row in history], ".-", color=colour, label=name)
+    losses.set(title="Loss", xlabel="updates", xlim=(0, None))
+    losses.legend(frameon=False)
+    accuracy.plot(updates, [row["accuracy"] for row in history], ".-")
+    accuracy.set(title="Validation accuracy", xlabel="updates", xlim=(0, None))
 
 
 def _rasters(model: Model, x: Tensor) -> list[tuple[str, Tensor, str]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -121,6 +121,22 @@ def fit(
     if outcome.main:
         keep()
     return model
+
+
+def load_kernels(architecture: Architecture, settings: Settings, samples: Samples, device: str) -> None:
+    """Compile or load the kernels that training uses, on a network that is thrown away."""
+    where, few = loop.choose_device(device), samples.take(slice(4))
+    with torch.random.fork_rng([]):
+        network, labels = Network(architecture).to(where), labels_of(few).to(where)
+        x, lengths = torch.from_numpy(few.batch(slice(None))).to(where), torch.from_numpy(few.lengths).to(where)
+        if settings.rule == "bptt":
+            loss = bptt_loss(network, settings, x, labels, None if architecture.still else lengths)
+            loss.backward()  # type: ignore[no-untyped-call]
+        else:
+            from .opzo.learner import Learner
+
+            Learner(network, replace(settings, every_step=False)).accumulate(x, labels, lengths)
+        logits(network, few)
 
 
 def bptt_loss(network: Network, settings: Settings, x: Tensor, labels: Tensor, lengths: Tensor | None) -> Tensor:

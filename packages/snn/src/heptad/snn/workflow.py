@@ -17,7 +17,7 @@ from .model import KIND, Model, load_model
 from .pit.recipe import MOST_STEPS
 from .recipes import canonical, changed, recipe
 from .scoring import labels_of
-from .training import fit
+from .training import fit, load_kernels
 
 _READING = ("dt", "size", "labels", "time_unit", "still", "trim", "sensor")
 _LABEL_WORDS = ("name", "first", "last")
@@ -86,8 +86,8 @@ def train(
     if minutes is None and epochs is None and updates is None:
         minutes = 1.0
     if minutes is not None:
-        # The first update compiles or loads the kernels, which must not use up the budget and the rate's schedule.
-        fit(architecture, settings, fitted.take(slice(4)), held.take(slice(2)), updates=1, device=device)
+        # Compiling must not use up the budget and the rate's schedule.
+        load_kernels(architecture, settings, fitted, device)
     return fit(
         architecture,
         settings,

@@ -13,6 +13,7 @@ from heptad.shared.devices import choose_device
 from heptad.shared.pictures import save_figure
 from heptad.shared.tables import write_table
 
+from ..architecture import Architecture, parse_layers
 from .options import Data, Labels, Saved, Sensor, Split, TimeUnit, check_files, numbers, reading, tell
 
 if TYPE_CHECKING:
@@ -51,9 +52,12 @@ def robustness(
     rates = {"added": numbers(added, "--added"), "dropped": numbers(dropped, "--dropped")}
     sizes = numbers(epsilon, "--epsilon")
     from ..evaluation import evaluate_robustness
+    from ..robustness import ATTACKS
 
     trained = _load(model, device)
     other = None if attacker is None else _load(attacker, device)
+    if other is not None and (other.encoding, other.classes) != (trained.encoding, trained.classes):
+        raise InputError(f"{attacker}: has another encoding or other classes than {model}; train both on the same data")
     samples = _labelled(trained, data, split, reading(labels, time_unit, sensor))
     with progress("Testing") as show:
         options = {"epsilons": sizes, "repeats": repeats, "seed": seed, "on_progress": show}
@@ -67,11 +71,13 @@ def robustness(
         from ..plots import plot_robustness
 
         save_figure(plot_robustness(conditions), plot)
-    table: dict[str, object] = {"clean": f"{conditions[0].accuracy:.1%} of {len(samples):,}"}
+    table: dict[str, object] = {"Clean": f"{conditions[0].accuracy:.1%} of {len(samples):,}"}
     for c in conditions[1:]:
         level = f"+{c.added:g} -{c.dropped:g}" if c.kind == "mixed" else f"{c.added + c.dropped + c.epsilon:g}"
-        table[c.kind] = f"{table.get(c.kind, '')}{f'{level}: {c.accuracy:.1%}':<20}"
+        title = c.kind.upper() if c.kind in ATTACKS else c.kind.capitalize()
+        table[title] = f"{table.get(title, '')}{f'{level}: {c.accuracy:.1%}':<20}"
     table = {name: str(row).rstrip() for name, row in table.items()}
+    table |= {name: path for name, path in (("Table", out), ("Picture", plot)) if path}
     report(table, {"samples": len(samples), "accuracy": conditions[0].accuracy, "conditions": rows}, as_json=as_json)
 
 
@@ -93,11 +99,8 @@ def analyse(
     neuron = trained.network.architecture.neuron
     if neuron == "relu":
         raise InputError(f"{model}: has no spiking neurons to analyse")
-    if neuron in ("lif", "cuba") and trained.network.architecture.norm == "batch":
-        raise InputError(
-            f"{model}: this analysis compares the online rules, which cannot run its batch normalisation; "
-            "train with --norm weight, or with an online rule"
-        )
+    if neuron in ("lif", "cuba"):
+        _check_rules(model, trained.network.architecture)
     samples = _labelled(trained, data, split, reading(labels, time_unit, sensor))
     analysis = _gates if neuron in ("dgn", "sdgn") else _counts if neuron in ("pit", "integer") else _rules
     table, record, draw = analysis(trained, samples, seed)
@@ -125,6 +128,19 @@ def _labelled(model: "Model", data: Path, split: str | None, options: dict[str, 
     return samples
 
 
+def _check_rules(name: str, architecture: Architecture) -> None:
+    kinds = {layer.kind for layer in parse_layers(architecture.layers)}
+    for found, what, remedy in [
+        (architecture.norm == "batch", "batch normalisation", "with --norm weight, or with an online rule"),
+        ("recurrent" in kinds, "recurrent layers", "without them"),
+        ("block" in kinds, "residual blocks", "without them"),
+    ]:
+        if found:
+            raise InputError(
+                f"{name}: this analysis compares the online rules, which cannot run its {what}; train {remedy}"
+            )
+
+
 def _row(values: Iterable[float | None]) -> str:
     return ", ".join("-" if value is None else f"{value:,.0f}" if value >= 1000 else f"{value:.3g}" for value in values)
 
@@ -135,7 +151,7 @@ def _rules(model: "Model", samples: "Samples", seed: int) -> Analysis:
     record = opzo.analyse(model, samples, seed=seed)
     table: dict[str, object] = {"Neurons by layer": _row(record["neurons"])}
     for rule, figures in record["rules"].items():
-        table[rule] = (
+        table[rule.upper()] = (
             f"variance {_row(figures['variance'])}; cosine with ottt {_row(figures['cosine'])}; "
             f"{record['operations'][rule]:,} feedback operations"
         )

@@ -161,6 +161,7 @@ def train(
             **read,
         )
     if is_main():
+        note_stop(model.stopped)
         _finish(model, parts[0], parts[1], out, plot, as_json=as_json)
 
 
@@ -218,7 +219,6 @@ def _finish(
 
     architecture, last = model.network.architecture, model.history[-1]
     rates, parameters = firing_rates(model.network, held), sum(p.numel() for p in model.network.parameters())
-    note_stop(model.stopped)
     if silent := [str(i) for i, rate in enumerate(rates, 1) if not rate]:
         note(f"Layer {', '.join(silent)} never fires. Check --dt, which is in seconds, or lower --threshold.")
     if plot:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from heptad.shared import InputError
 from heptad.shared.command import Device, Json, Plot, note, report
 from heptad.shared.devices import choose_device
 from heptad.shared.pictures import save_figure
@@ -148,7 +149,11 @@ def export(
     samples = None if data is None else trained.read(data, labelled=False)
     if samples is not None:
         tell(samples)
-    result = exporting.export(trained, out, samples, graph_dt=step, bits=bits)
+    try:
+        result = exporting.export(trained, out, samples, graph_dt=step, bits=bits)
+    except InputError as error:
+        # What is not a fault of the output is one of the model, whose name the library does not know.
+        raise (error if str(error).startswith(f"{out}:") else InputError(f"{model}: {error}")) from None
     details, inputs = result.details, "synthetic inputs" if result.synthetic else "samples"
     table: dict[str, object] = {
         "Same class": f"{result.agreement:.1%} of {result.samples:,} {inputs}",

@@ -129,7 +129,8 @@ def list_arrays(file: File, labels: Array | None, options: Options) -> Listing:
         key = _first(group, tuple(key for key in _LABELS if key != "y" or not events))
         found = _list_events(group, name, place) if events else _list_values(group, name, place, options)
         stated = labels if labels is not None else group[key] if key else None
-        names = label_names(stated, len(found), place, classes) if stated is not None and options.labelled else None
+        source = place if labels is None else f"{options.labels or 'the labels'} for {place}"
+        names = label_names(stated, len(found), source, classes) if stated is not None and options.labelled else None
         entries += [replace(entry, label=names[i] if names else None, split=split) for i, entry in enumerate(found)]
     return Listing(entries, classes)
 

@@ -189,7 +189,8 @@ def _encode(entries: list[Entry], everything: list[Entry], listing: Listing, opt
     first, encoding = entries[0].load(), options.encoding
     # Frames that were made elsewhere can stand in for events or audio, if their shape is right.
     if encoding and first.kind != encoding.kind and (first.kind != "frames" or encoding.still):
-        raise InputError(f"{entries[0].place}: holds {KINDS[first.kind]}, not {KINDS[encoding.kind]}")
+        kinds = f"{KINDS[first.kind]}, not {KINDS[encoding.kind]}"
+        raise InputError(f"{entries[0].place}: holds {kinds}; pass the kind of data that the model trains on")
     store: Store
     if first.kind == "images":
         encoding, store = frame_stills(entries, encoding, options)
