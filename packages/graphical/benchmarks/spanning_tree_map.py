@@ -4,13 +4,11 @@ Finished rows are kept in build/bench/spanning_tree_map.json, and a second run g
 ARGS="grids stereo" runs only those parts, and ARGS="--fresh" forgets the chosen parts' rows first.
 """
 
-import argparse
 import csv
 import itertools
 import json
 import math
 import os
-import platform
 import subprocess
 import sys
 import tempfile
@@ -36,6 +34,7 @@ from heptad.graphical import (
 from heptad.graphical.spanning_tree_map.formats import find_evidence
 from heptad.graphical.spanning_tree_map.solver import cores
 from heptad.shared import ComputationError
+from heptad.shared.benchmarks import run_rows
 from heptad.shared.files import atomic_write, read_bytes, uncompressed_name
 
 DATA = Path(os.environ.get("HEPTAD_DATA", "")) / "mrf"
@@ -49,7 +48,11 @@ PEERS = {
     "TRW-S": classical.trws,
     "α-expansion": classical.expansion,
 }
-results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+
+
+def tuned():
+    """Return annealing's settings for each family, as far as the part `tuning` has saved them."""
+    return json.loads(RESULTS.read_text()).get("tuning", {}) if RESULTS.exists() else {}
 
 
 def known(table="best_known.csv"):
@@ -133,7 +136,7 @@ def contest(model, evidence, content, suffix, seconds, family, goal=None):
         "proven": proven,
         "seconds": spent,
     }
-    settings = classical.Annealing(**results["tuning"][family])
+    settings = classical.Annealing(**tuned()[family])
     for name, peer in ({"Annealing": partial(classical.annealing, settings=settings)} | PEERS).items():
         race = classical.Race(model, evidence, seconds, goal)
         pairwise = (race.g.mate >= 0).all()
@@ -298,28 +301,15 @@ def paper():
 
 
 def main():
-    parts = {part.__name__: part for part in (stereo, tuning, speed, grids, generated, paper, files, pci)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", help=", ".join(parts))
-    parser.add_argument("--fresh", action="store_true")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(parts):
-        parser.error(f"there is no part {unknown.pop()!r}")
-    if not (DATA / "best_known.csv").exists():
-        sys.exit("HEPTAD_DATA names no folder with mrf/best_known.csv; see docs/data.md")
-    chosen = set(arguments.parts or parts)
-    for name in chosen if arguments.fresh else ():
-        results.pop(name, None)
-    if chosen & {"grids", "generated", "files"}:
-        chosen.add("tuning")
-    results["machine"] = {"threads": THREADS, "platform": platform.machine(), "python": platform.python_version()}
-    for name in (name for name in parts if name in chosen):
-        for key, run in parts[name]():
-            if key not in results.setdefault(name, {}):
-                print(f"{name}: {key}", file=sys.stderr, flush=True)
-                results[name][key] = run()
-                with atomic_write(RESULTS) as stream:
-                    stream.write(json.dumps(results, indent=1, ensure_ascii=False).encode())
+    parts = (stereo, tuning, speed, grids, generated, paper, files, pci)
+    # These parts race annealing, which must have been tuned.
+    if {"grids", "generated", "files"} & set(sys.argv) and len(tuned()) < len(list(tuning())):
+        sys.argv.insert(1, "tuning")
+    results = run_rows(RESULTS.stem, __doc__, parts, needs_data=set(parts), folder="mrf")
+    # The solvers start threads of their own, which the shared loop does not know of.
+    results["machine"]["threads"] = THREADS
+    with atomic_write(RESULTS) as stream:
+        stream.write(json.dumps(results, indent=1, ensure_ascii=False).encode())
     print_tables(results)
 
 

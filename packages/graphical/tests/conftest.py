@@ -1,13 +1,12 @@
 """Small random models, and their energies by enumeration from dense tables that the package never sees."""
 
-import json
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
+from harness.commands import runner
 from heptad.graphical import Model, Modular, Potts, TruncatedLinear
-from heptad.shared.cli import main
 
 
 def rule_table(rule, rows, columns):
@@ -83,11 +82,4 @@ def dense():
 
 @pytest.fixture
 def mrf(capsys):
-    """Run `heptad mrf …`. Gives the exit status, standard output (parsed, after --json) and standard error."""
-
-    def run(*arguments):
-        status = main(["mrf", *map(str, arguments)])
-        out, error = capsys.readouterr()
-        return status, json.loads(out) if "--json" in arguments and out else out, error
-
-    return run
+    return runner(capsys, "mrf")

@@ -6,6 +6,7 @@ from PIL import Image
 
 from heptad.graphical import generate, read_model, solve, stereo_model
 from heptad.graphical.spanning_tree_map.demo import LABELS, synthetic_pair
+from heptad.shared.cli import main
 
 MODEL = "MARKOV 2 2 2 2  1 0  2 0 1  2 0.9 0.1  4 0.8 0.2 0 1"
 
@@ -17,24 +18,24 @@ def model(tmp_path):
 
 
 def test_solve_prints_writes_and_draws_the_answer(model, tmp_path, mrf):
-    status, result, _ = mrf("solve", model, "--out", tmp_path / "m.MPE", "--plot", tmp_path / "m.png", "--json")
-    assert (status, result["assignment"], result["optimal"]) == (0, [0, 0], True)
+    result = mrf("solve", model, "--out", tmp_path / "m.MPE", "--plot", tmp_path / "m.png", "--json")
+    assert (result["assignment"], result["optimal"]) == ([0, 0], True)
     assert result["energy"] == result["lower_bound"] == pytest.approx(-math.log(0.72))
     assert result["seconds"] > 0
     assert (tmp_path / "m.MPE").read_text() == "MPE\n2 0 0\n"
     assert Image.open(tmp_path / "m.png").width > 500
-    assert "proven optimal" in mrf("solve", model)[1]
+    assert "proven optimal" in mrf("solve", model)
 
 
 def test_evidence_beside_the_model_is_found_and_can_be_overridden(model, tmp_path, mrf):
     (tmp_path / "m.uai.evid").write_text("1 0 1")
     (tmp_path / "other.evid").write_text("1\n1 1 1")
-    assert mrf("solve", model, "--json")[1]["assignment"] == [1, 1]
-    assert mrf("solve", model, "--evidence", tmp_path / "other.evid", "--json")[1]["assignment"] == [0, 1]
-    assert mrf("solve", model, "--no-evidence", "--json")[1]["assignment"] == [0, 0]
+    assert mrf("solve", model, "--json")["assignment"] == [1, 1]
+    assert mrf("solve", model, "--evidence", tmp_path / "other.evid", "--json")["assignment"] == [0, 1]
+    assert mrf("solve", model, "--no-evidence", "--json")["assignment"] == [0, 0]
 
 
-def test_bad_input_exits_2_and_no_answer_exits_1(model, tmp_path, mrf):
+def test_bad_input_exits_2_and_no_answer_exits_1(model, tmp_path, capsys):
     (tmp_path / "bad.evid").write_text("2 0 1 1 0")
     (tmp_path / "none.uai").write_text("MARKOV 1 2 2 1 0 1 0 2 0 1 2 1 0")
     for arguments, expected, cause in [
@@ -45,9 +46,9 @@ def test_bad_input_exits_2_and_no_answer_exits_1(model, tmp_path, mrf):
         ([model, "--seconds", "0"], 2, "seconds"),
         ([tmp_path / "none.uai", "--out", tmp_path / "none.MPE"], 1, "no feasible labelling"),
     ]:
-        status, out, error = mrf("solve", *arguments)
-        assert (status, out) == (expected, "")
-        assert cause in error
+        assert main(["mrf", "solve", *map(str, arguments)]) == expected
+        out, error = capsys.readouterr()
+        assert cause in error and not out
     assert model.read_text() == MODEL
     assert not (tmp_path / "none.MPE").exists()
 
@@ -56,7 +57,7 @@ def test_bad_input_exits_2_and_no_answer_exits_1(model, tmp_path, mrf):
     ("cost", "formula"), [("potts", lambda d: np.where(d, 1, 0.1)), ("squared", np.square), ("absolute", abs)]
 )
 def test_generate_writes_the_papers_costs(cost, formula, tmp_path, mrf):
-    assert mrf("generate", "grid", "--nodes", 16, "--cost", cost, "--out", tmp_path / "g.uai.xz")[0] == 0
+    mrf("generate", "grid", "--nodes", 16, "--cost", cost, "--out", tmp_path / "g.uai.xz")
     x = np.random.default_rng(0).integers(5, size=(4, 4))
     pairwise = read_model(tmp_path / "g.uai.xz").energy(x.ravel()) - generate("grid", nodes=16, coupling=0).energy(
         x.ravel()
@@ -71,17 +72,14 @@ def test_stereo_recovers_a_known_disparity_in_every_format(tmp_path, mrf):
         Image.fromarray(view.astype(np.uint8)).save(path)
     found = []
     for name in ("d.png", "d.pfm", "d.npy"):
-        status, result, _ = mrf(
-            "stereo", *pictures, "--out", tmp_path / name, "--labels", LABELS, "--sweeps", 30, "--json"
-        )
+        result = mrf("stereo", *pictures, "--out", tmp_path / name, "--labels", LABELS, "--sweeps", 30, "--json")
         stored = np.load(tmp_path / name) if name == "d.npy" else np.array(Image.open(tmp_path / name))
         found.append(stored / result["scale"])
-        assert status == 0
     assert (found[0] == truth).mean() > 0.9
     assert (found[0] == found[1]).all()
     assert (found[0] == found[2]).all()
     Image.new("L", (9, 9)).save(pictures[1])
-    assert "220×150 and the right one 9×9" in mrf("stereo", *pictures, "--out", tmp_path / "d.png")[2]
+    assert "220×150 and the right one 9×9" in mrf("stereo", *pictures, "--out", tmp_path / "d.png", status=2)
 
 
 def test_sixteen_bit_and_palette_pictures_cost_what_plain_ones_do(tmp_path):
@@ -95,8 +93,8 @@ def test_sixteen_bit_and_palette_pictures_cost_what_plain_ones_do(tmp_path):
 
 
 def test_the_demo_leaves_a_picture(tmp_path, mrf):
-    status, result, _ = mrf("demo", "--out", tmp_path, "--json")
-    assert (status, result["picture"]) == (0, str(tmp_path / "mrf.png"))
+    result = mrf("demo", "--out", tmp_path, "--json")
+    assert result["picture"] == str(tmp_path / "mrf.png")
     assert result["lower_bound"] <= result["energy"]
     assert Image.open(result["picture"]).width > 500
 

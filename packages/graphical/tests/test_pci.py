@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from heptad.graphical import CellNetwork, plan_pci, read_network
 from heptad.shared import InputError
+from heptad.shared.cli import main
 
 CELLS = "cell,carrier,pci,locked\nA,1300,0,1\nB,1300,0,0\nC,1300,3,0\n=D,1300,,0\nE,6300,0,0\n"
 NEIGHBOURS = "cell,neighbour,weight\nA,B,2.5\nB,A,1\nB,C,1\nC,E,9\nE,=D,9\n"
@@ -172,30 +173,29 @@ def test_a_seed_repeats_its_plan_whatever_the_threads():
 
 
 def test_the_command_writes_old_and_new_pcis_and_keeps_names_as_text(tmp_path, mrf):
-    status, result, _ = mrf(
-        "pci", tables(tmp_path), "--out", tmp_path / "plan.csv", "--plot", tmp_path / "p.png", "--json"
-    )
+    result = mrf("pci", tables(tmp_path), "--out", tmp_path / "plan.csv", "--plot", tmp_path / "p.png", "--json")
     rows = list(csv.DictReader((tmp_path / "plan.csv").read_text().splitlines()))
-    assert (status, result["collisions"], result["changes"], result["feasible"]) == (0, 0, 1, True)
+    assert (result["collisions"], result["changes"], result["feasible"]) == (0, 1, True)
     assert [int(row["new_pci"]) for row in rows] == result["pcis"]
     assert [(row["cell"], row["old_pci"], row["changed"]) for row in rows[1::2]] == [("B", "0", "1"), ("'=D", "", "0")]
     assert (tmp_path / "p.png").stat().st_size > 5000
 
 
-def test_conflicts_that_remain_are_written_and_exit_1(tmp_path, mrf):
+def test_conflicts_that_remain_are_written_and_exit_1(tmp_path, capsys):
     cells = tables(tmp_path, CELLS.replace("B,1300,0,0", "B,1300,0,1"))
-    status, result, error = mrf("pci", cells, "--out", tmp_path / "plan.csv", "--json")
-    assert (status, result["conflicts"]) == (1, [["A", "B"]])
+    status = main(["mrf", "pci", str(cells), "--out", str(tmp_path / "plan.csv"), "--json"])
+    out, error = capsys.readouterr()
+    assert (status, json.loads(out)["conflicts"]) == (1, [["A", "B"]])
     assert "'A' and 'B', which are both locked" in error
     assert next(csv.DictReader((tmp_path / "plan.csv").read_text().splitlines()))["conflicts_with"] == "B"
 
 
 def test_the_command_asks_for_what_it_cannot_know(tmp_path, mrf):
     cells = tables(tmp_path, CELLS.replace("1300,3", "1300,900"))
-    assert "--range 0-1007" in mrf("pci", cells)[2]
-    assert mrf("pci", cells, "--range", "0-1007", "--json")[1]["pcis"][2] == 900
-    assert mrf("pci", cells, "--range", "0-503", "--max-changes", "0")[0] == 1
-    assert "also an input" in mrf("pci", cells, "--out", tmp_path / "neighbours.csv")[2]
+    assert "--range 0-1007" in mrf("pci", cells, status=2)
+    assert mrf("pci", cells, "--range", "0-1007", "--json")["pcis"][2] == 900
+    assert "no feasible plan" in mrf("pci", cells, "--range", "0-503", "--max-changes", "0", status=1)
+    assert "also an input" in mrf("pci", cells, "--out", tmp_path / "neighbours.csv", status=2)
 
 
 @pytest.mark.real_data
@@ -204,9 +204,9 @@ def test_the_command_asks_for_what_it_cannot_know(tmp_path, mrf):
 )
 def test_real_instances_reach_the_published_collisions(name, published, data, mrf):
     path = data / "mrf/pci" / f"pci_{name}"
-    status, result, _ = mrf("pci", path, "--sweeps", 20000, "--json")
+    result = mrf("pci", path, "--sweeps", 20000, "--json")
     network = read_network(path)
-    assert (status, "Andrade" in result["citation"]) == (0, True)
+    assert "Andrade" in result["citation"]
     assert score(network, result["pcis"], 4) == (0, result["collisions"], result["changes"])
     assert result["collisions"] <= published + 1
     assert network.pci_range[0] <= min(result["pcis"]) <= max(result["pcis"]) <= network.pci_range[1]

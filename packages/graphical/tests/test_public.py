@@ -99,7 +99,7 @@ def test_the_json_keys(tmp_path, mrf):
             "mod range seconds interrupted citation",
         ),
     ]:
-        assert set(mrf(*arguments, "--json")[1]) == set(keys.split())
+        assert set(mrf(*arguments, "--json")) == set(keys.split())
 
 
 def test_importing_the_package_and_its_commands_loads_nothing_heavy():

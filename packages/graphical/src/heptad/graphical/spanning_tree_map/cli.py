@@ -9,7 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from heptad.shared import ComputationError, InputError
-from heptad.shared.command import Json, Plot, Seed, command_group, note, progress, report
+from heptad.shared.command import (
+    DEMO_FOLDER,
+    CpuDevice,
+    DemoOut,
+    Json,
+    Plot,
+    Seed,
+    command_group,
+    note,
+    progress,
+    report,
+)
 from heptad.shared.files import check_outputs
 from heptad.shared.pictures import save_figure
 
@@ -22,7 +33,6 @@ app = command_group("Best labellings of Markov random fields, cell identity plan
 Sweeps = Annotated[int | None, typer.Option(help="Fixed work in place of a time, so that a seed repeats its answer.")]
 Threads = Annotated[int | None, typer.Option(help="Threads to use.", show_default="all cores")]
 Gap = Annotated[float, typer.Option(help="Stop once the energy is proven within this share of the optimum.")]
-Device = Annotated[Literal["auto", "cpu"], typer.Option(help="This group runs on the CPU.")]
 
 STEREO_SECONDS = 60.0
 
@@ -45,7 +55,7 @@ def solve(
     sweeps: Sweeps = None,
     threads: Threads = None,
     seed: Seed = 0,
-    device: Device = "auto",
+    device: CpuDevice = "auto",
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
@@ -115,7 +125,7 @@ def pci(
     sweeps: Sweeps = None,
     threads: Threads = None,
     seed: Seed = 0,
-    device: Device = "auto",
+    device: CpuDevice = "auto",
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
@@ -200,7 +210,7 @@ def stereo(
     sweeps: Sweeps = None,
     threads: Threads = None,
     seed: Seed = 0,
-    device: Device = "auto",
+    device: CpuDevice = "auto",
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
@@ -256,10 +266,10 @@ def generate(
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the picture.")] = Path("heptad-demo"),
+    out: DemoOut = DEMO_FOLDER,
     threads: Threads = None,
     seed: Seed = 0,
-    device: Device = "auto",
+    device: CpuDevice = "auto",
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
