@@ -1,5 +1,8 @@
+import ctypes
 import math
+import signal
 
+import numba
 import numpy as np
 import pytest
 from PIL import Image
@@ -79,7 +82,9 @@ def test_stereo_recovers_a_known_disparity_in_every_format(tmp_path, mrf):
     assert (found[0] == found[1]).all()
     assert (found[0] == found[2]).all()
     Image.new("L", (9, 9)).save(pictures[1])
-    assert "220×150 and the right one 9×9" in mrf("stereo", *pictures, "--out", tmp_path / "d.png", status=2)
+    assert "right.bmp: the left picture is 220×150 and the right one 9×9" in mrf(
+        "stereo", *pictures, "--out", tmp_path / "d.png", status=2
+    )
 
 
 def test_sixteen_bit_and_palette_pictures_cost_what_plain_ones_do(tmp_path):
@@ -90,6 +95,19 @@ def test_sixteen_bit_and_palette_pictures_cost_what_plain_ones_do(tmp_path):
             convert(view).save(tmp_path / f"{name}.png")
         from_files = stereo_model(tmp_path / "l.png", tmp_path / "r.png", labels=3)
         assert from_files.energy(x) == pytest.approx(stereo_model(*grey, labels=3).energy(x))
+
+
+def test_ctrl_c_in_a_callback_of_the_compiler_is_not_lost(model, mrf, monkeypatch):
+    """LLVM calls back through ctypes, which drops an exception."""
+    compiled = []
+
+    def compile_kernels(method):
+        ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()
+        compiled.append(numba.njit(lambda: 1)())
+
+    monkeypatch.setattr("heptad.graphical.spanning_tree_map.solver.compile_kernels", compile_kernels)
+    assert mrf("solve", model, status=130) == ""
+    assert not compiled
 
 
 def test_the_demo_leaves_a_picture(tmp_path, mrf):

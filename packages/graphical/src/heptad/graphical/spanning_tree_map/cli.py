@@ -94,7 +94,7 @@ def solve(
     labels = solution.assignment.tolist()
     shown = " ".join(map(str, labels[:24])) + (" … (--out FILE writes them all)" if len(labels) > 24 else "")
     record = {"assignment": labels, "method": method, "evidence": evidence and str(evidence), "observed": len(known)}
-    _report(solution, table, {"Labels": out or shown}, record, as_json)
+    _report(solution, table, {"Labels": out or shown} | _picture(plot), record, as_json)
 
 
 @app.command()
@@ -175,6 +175,7 @@ def pci(
         "Seconds": f"{plan.seconds:.2f}" + (" (interrupted)" if plan.interrupted else ""),
         "Plan": out or "not written; pass --out plan.csv",
     }
+    table |= _picture(plot)
     if network.citation:
         table["Instances by"] = network.citation
     conflicts = [[network.names[i], network.names[j]] for i, j in plan.conflicts.tolist()]
@@ -232,7 +233,7 @@ def stereo(
     height, width = model.shape
     record = {"height": height, "width": width, "labels": labels, "scale": scale, "out": str(out)}
     written = {"Disparity": f"{out} (divide by {scale} for pixels)" if scale > 1 else out}
-    _report(solution, {"Model": f"{width}×{height} pixels, {labels} labels"}, written, record, as_json)
+    _report(solution, {"Model": f"{width}×{height} pixels, {labels} labels"}, written | _picture(plot), record, as_json)
 
 
 @app.command()
@@ -292,7 +293,7 @@ def demo(
 
 def _compile(method: str = "forest") -> None:
     """Load the kernels, and explain the wait if they must be compiled."""
-    from .kernels.jit import on_first_compile
+    from .compiling import on_first_compile
     from .solver import compile_kernels
 
     with on_first_compile(lambda: note("Compiling the solver. This takes about half a minute, once.")):
@@ -309,6 +310,10 @@ def _solve(model: "Model", **options: Any) -> "Solution":
             progress=lambda done, energy, bound: update(done, f"energy {energy:.8g}, bound {bound:.8g}"),
             **options,
         )
+
+
+def _picture(plot: Path | None) -> dict[str, Any]:
+    return {"Picture": plot} if plot else {}
 
 
 def _report(

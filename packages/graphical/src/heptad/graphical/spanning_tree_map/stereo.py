@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image, ImageOps, PngImagePlugin
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from heptad.shared import InputError
 from heptad.shared.files import PathLike, atomic_write
@@ -42,9 +42,6 @@ def stereo_model(
     if not (0 <= smoothness < math.inf and jump > 0 and 0 < mismatch < math.inf):
         raise InputError("smoothness must be finite and not negative, and jump and mismatch above 0")
     first, second = read_pair(left, right)
-    if first.shape[:2] != second.shape[:2]:
-        sizes = [f"{picture.shape[1]}×{picture.shape[0]}" for picture in (first, second)]
-        raise InputError(f"the left picture is {sizes[0]} and the right one {sizes[1]}; a rectified pair has one size")
     if first.shape != second.shape:
         first, second = _grey(first), _grey(second)
     height, width = first.shape[0] // shrink, first.shape[1] // shrink
@@ -71,6 +68,12 @@ def read_pair(left: ArrayLike | PathLike, right: ArrayLike | PathLike) -> tuple[
     brightest = max((float(pixels.max()) for pixels, deep in pictures if deep), default=255.0)
     factor = next((255 / (2**bits - 1) for bits in (1, 8, 10, 12, 14) if brightest <= 2**bits - 1), 255 / 65535)
     first, second = (pixels * factor if deep else pixels for pixels, deep in pictures)
+    if first.shape[:2] != second.shape[:2]:
+        sizes = [f"{picture.shape[1]}×{picture.shape[0]}" for picture in (first, second)]
+        place = f"{right}: " if isinstance(right, str | os.PathLike) else ""
+        raise InputError(
+            f"{place}the left picture is {sizes[0]} and the right one {sizes[1]}; a rectified pair has one size"
+        )
     return first, second
 
 
@@ -110,6 +113,8 @@ def _read_picture(path: PathLike) -> tuple[Floats, bool]:
             return _pixels(np.asarray(picture), str(path))[0], deep
     except InputError:
         raise
+    except UnidentifiedImageError:
+        raise InputError(f"{path}: cannot be read as a picture; give one such as PNG, JPEG or TIFF") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{path}: cannot be read as a picture: {getattr(error, 'strerror', None) or error}") from None
 

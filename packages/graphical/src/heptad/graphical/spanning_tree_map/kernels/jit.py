@@ -1,13 +1,11 @@
 """How the kernels are compiled and cached."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,20 +42,3 @@ def vectorised(function: Function) -> Function:
 def routine(function: Function) -> Function:
     """Compile a longer function that only kernels call."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
-
-
-@contextmanager
-def on_first_compile(action: Callable[[], None]) -> Iterator[None]:
-    """Call `action` if Numba begins to compile within the block. Loading from its cache does not count."""
-    waiting = [action]
-
-    class Listener(event.Listener):  # type: ignore[misc]
-        def on_start(self, _: object) -> None:
-            if waiting:
-                waiting.pop()()
-
-        def on_end(self, _: object) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Listener()):
-        yield
