@@ -16,11 +16,12 @@ import numpy as np
 from frozen_pinn_peers import differences, fourier, pinn
 from frozen_pinn_peers.references import FILES, reference
 from frozen_pinn_peers.tables import print_tables
-from resumable import run_parts
+from threadpoolctl import threadpool_limits
 
 from heptad.sciml.frozen_pinn import Problem, example_path, fit, read_problem, solve
 from heptad.sciml.frozen_pinn.examples import EXAMPLES
 from heptad.shared import ComputationError
+from heptad.shared.benchmarks import run_rows
 
 
 def example(name, **keys):
@@ -183,4 +184,5 @@ def scaling():
 
 if __name__ == "__main__":
     parts = (cases, peers, fitting, promises, paper, scaling)
-    print_tables(run_parts("frozen_pinn", __doc__, parts, needs_data=parts[:-1]))
+    threadpool_limits(1)
+    print_tables(run_rows("frozen_pinn", __doc__, parts, needs_data=parts[:-1], folder="pde"))

@@ -18,11 +18,12 @@ import torch
 from kano_peers import fno
 from kano_peers.plain import dense, library, relative_error
 from kano_peers.tables import print_tables
-from resumable import run_parts
 from scipy.io import loadmat
+from threadpoolctl import threadpool_limits
 
 from heptad.sciml import kano
 from heptad.sciml.kano import synthetic
+from heptad.shared.benchmarks import run_rows
 
 DATA = Path(os.environ.get("HEPTAD_DATA", "")) / "pde"
 SEED = 100
@@ -275,4 +276,5 @@ def scale():
 if __name__ == "__main__":
     torch.set_num_threads(1)
     parts = (operators, noise, quantum, files, general, scale)
-    print_tables(run_parts("kano", __doc__, parts, needs_data=(files, general)))
+    threadpool_limits(1)
+    print_tables(run_rows("kano", __doc__, parts, needs_data=(files, general), folder="pde"))

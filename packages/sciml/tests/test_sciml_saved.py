@@ -1,7 +1,7 @@
 """Models and checkpoints in format 1 still open, and give what they gave.
 
-A released version wrote the folders under saved/ from synthetic data, and `outputs.json` holds its results for the inputs
-below. These files are never regenerated: if a test here fails, users' models have broken too.
+A released version wrote the folders under saved/ from synthetic data, and `outputs.json` holds its results for the
+inputs below. These files are never regenerated: if a test here fails, users' models have broken too.
 """
 
 import json

@@ -22,16 +22,8 @@ from heptad.shared import InputError
 TINY = {"width": 32, "batch_size": 32, "learning_rate": 3e-3, "device": "cpu"}
 
 
-@pytest.fixture(autouse=True, scope="module")
-def one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, one_thread):
+def folder(tmp_path_factory):
     out = tmp_path_factory.mktemp("counts") / "model"
     train(tissue(600, 0), label="cell_type", max_genes=100, updates=80, out=out, **TINY)
     return out
@@ -183,15 +175,15 @@ def test_the_command_writes_cells_proportions_and_counts_by_type(counts, folder,
     table.to_csv(tmp_path / "bulks.csv")
     files = {"--out": "cells.h5ad", "--proportions": "p.csv", "--by-type": "t.csv", "--plot": "cells.png"}
     words = [part for flag, name in files.items() for part in (flag, tmp_path / name)]
-    status, record, error = counts("deconvolve", folder, tmp_path / "bulks.csv", "--cells", 10, *words, "--json")
-    assert (status, record["cells"], record["thinned"]) == (0, 10 * spots.n_obs, []), error
+    record = counts("deconvolve", folder, tmp_path / "bulks.csv", "--cells", 10, *words, "--json")
+    assert (record["cells"], record["thinned"]) == (10 * spots.n_obs, [])
     cells = anndata.read_h5ad(tmp_path / "cells.h5ad")
     assert (summed(cells, "source").X != spots.X).nnz == 0 and set(cells.obs["cell_type"]) == set(TYPES)
     found, spread, added = (pd.read_csv(tmp_path / name, index_col=0) for name in ("p.csv", "p_sd.csv", "t.csv"))
     assert tuple(found) == tuple(spread) == TYPES and found.index[0] == "'=1+1" and (spread.values > 0).any()
     np.testing.assert_allclose(found.sum(axis=1), 1, atol=1e-4)
     assert added[spots.var_names].sum().tolist() == table.sum(axis=1).tolist()
-    assert counts("deconvolve", folder, tmp_path / "bulks.csv", "--proportions", tmp_path / "bulks.csv")[0] == 2
+    counts("deconvolve", folder, tmp_path / "bulks.csv", "--proportions", tmp_path / "bulks.csv", status=2)
 
 
 def test_the_commands_learn_from_sums_and_areas(counts, truth, spots, tmp_path):
@@ -200,21 +192,21 @@ def test_the_commands_learn_from_sums_and_areas(counts, truth, spots, tmp_path):
         units := tmp_path / "nuclei.csv"
     )
     model, out = tmp_path / "model", tmp_path / "cells.h5ad"
-    assert (
-        counts("train", file, "--from-sums", "--units", units, "--size", "area", "--updates", 2, "--out", model)[0] == 0
-    )
-    status, _, error = counts("deconvolve", model, file, "--units", units, "--out", out, "--plot", tmp_path / "p.png")
-    assert status == 0, error
+    counts("train", file, "--from-sums", "--units", units, "--size", "area", "--updates", 2, "--out", model)
+    counts("deconvolve", model, file, "--units", units, "--out", out, "--plot", tmp_path / "p.png")
     cells = anndata.read_h5ad(out)
     assert np.corrcoef(cells.obs["area"], cells.X.toarray().sum(1))[0, 1] > 0.8 and "cell_type" not in cells.obs
-    assert "estimated" in counts("deconvolve", model, file, "--out", out)[2]
-    assert "train with --label" in counts("deconvolve", model, file, "--out", out, "--by-type", tmp_path / "t.csv")[2]
-    assert counts("sample", model, "--cells", 7, "--out", out, "--json")[1]["cells"] == 7
+    counts("deconvolve", model, file, "--out", out)
+    assert "estimated" in counts.stderr
+    assert "train with --label" in counts(
+        "deconvolve", model, file, "--out", out, "--by-type", tmp_path / "t.csv", status=2
+    )
+    assert counts("sample", model, "--cells", 7, "--out", out, "--json")["cells"] == 7
 
 
 def test_the_demo_says_that_it_is_synthetic(counts, tmp_path):
-    status, record, _ = counts("demo", "--updates", 2, "--out", tmp_path, "--json")
-    assert (status, record["wrong_sums"]) == (0, 0) and record["data"].startswith("synthetic")
+    record = counts("demo", "--updates", 2, "--out", tmp_path, "--json")
+    assert record["wrong_sums"] == 0 and record["data"].startswith("synthetic")
     assert (tmp_path / "counts.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -21,6 +21,7 @@ from heptad.sciml.flowcast.grids import Grid, place
 from heptad.sciml.flowcast.synthetic import storms
 from heptad.sciml.radar.arrays import as_rain
 from heptad.shared import InputError
+from heptad.shared.extras import install_command
 
 TINY = {"past": 3, "future": 3, "crop": 32, "coder_widths": (12,), "widths": (16, 16), "attention_from": 2}
 TINY |= {"coder_batch_size": 4, "batch_size": 4, "bfloat16": False, "device": "cpu"}
@@ -29,13 +30,10 @@ TINY |= {"learning_rate": 0.01, "coder_learning_rate": 0.01}
 
 @pytest.fixture(autouse=True, scope="module")
 def quick():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(steps, "CASES", 2)
         patch.setattr(steps, "FRAMES", 8)
         yield
-    torch.set_num_threads(threads)
 
 
 def scans(values, minutes=5, km=2.0):
@@ -285,10 +283,10 @@ def test_the_published_layout_trains_and_forecasts_in_tiles(rain):
 def test_the_other_objectives_share_an_autoencoder(flowcast, folder, model, rain, tmp_path, objective, members):
     words = "--updates", 2, "--future", 3, "--crop", 32, "--objective", objective, "--autoencoder", folder, "--no-guide"
     file = saved(rain, tmp_path / "rain.nc")
-    status, record, error = flowcast("train", file, "--out", tmp_path / "m", *words, "--json")
-    assert (status, record["held_out"], record["pixel_km"]) == (0, "the last scans", 2), error
+    record = flowcast("train", file, "--out", tmp_path / "m", *words, "--json")
+    assert (record["held_out"], record["pixel_km"]) == ("the last scans", 2)
     torch.testing.assert_close(load_model(tmp_path / "m")._stages.coder.state_dict(), model._stages.coder.state_dict())
-    assert flowcast("predict", tmp_path / "m", file, "--out", tmp_path / "n.nc", "--json")[1]["members"] == members
+    assert flowcast("predict", tmp_path / "m", file, "--out", tmp_path / "n.nc", "--json")["members"] == members
 
 
 def test_the_command_writes_cf_netcdf_beside_the_scans_again_and_again(flowcast, folder, model, rain, tmp_path):
@@ -298,24 +296,27 @@ def test_the_command_writes_cf_netcdf_beside_the_scans_again_and_again(flowcast,
     data.assign(utm=((), 0, mapping)).to_netcdf(tmp_path / "rain.nc", engine="h5netcdf")
     out = tmp_path / "nowcast.nc"
     for plot in ("now.png", "now.gif"):
-        status, record, error = flowcast("predict", folder, tmp_path, "--out", out, "--plot", tmp_path / plot, "--json")
-        assert (status, record["shape"]) == (0, [8, 3, 64, 64]), error
+        record = flowcast("predict", folder, tmp_path, "--out", out, "--plot", tmp_path / plot, "--json")
+        assert record["shape"] == [8, 3, 64, 64]
     with xr.open_dataset(out) as written, Image.open(tmp_path / "now.gif") as film:
         assert written["rain_rate"].dims == ("member", "time", "y", "x") and film.n_frames == 3
         assert written[written["rain_rate"].attrs["grid_mapping"]].attrs.items() >= mapping.items()
         xr.testing.assert_equal(written["rain_rate"], predict(model, rain)["rain_rate"])
-    status, _, error = flowcast("predict", folder, tmp_path, "--out", tmp_path / "rain.nc")
-    assert status == 2 and "also an input" in error
+    error = flowcast("predict", folder, tmp_path, "--out", tmp_path / "rain.nc", status=2)
+    assert "also an input" in error
 
 
 def test_verify_says_how_to_get_steps(flowcast, folder, rain, tmp_path, monkeypatch):
     monkeypatch.setattr(rivals, "has_steps", lambda: False)
     file = saved(rain, tmp_path / "rain.nc")
-    status, table, error = flowcast("verify", folder, file, "--plot", tmp_path / "scores.png")
-    assert status == 0 and "Extrapolation" in table and "[steps]" in error and (tmp_path / "scores.png").exists()
-    assert flowcast("verify", folder, file, "--with-steps")[0] == 2
-    assert "nothing can be scored" in flowcast("verify", folder, saved(rain[:4], tmp_path / "few.nc"))[2]
-    dry = flowcast("verify", folder, saved(rain * 0, tmp_path / "dry.nc"), "--json")[1]["scores"]["persistence"]
+    table, command = (
+        flowcast("verify", folder, file, "--plot", tmp_path / "scores.png"),
+        install_command("sciml", "steps"),
+    )
+    assert "Extrapolation" in table and command in flowcast.stderr and (tmp_path / "scores.png").exists()
+    assert command in flowcast("verify", folder, file, "--with-steps", status=2)
+    assert "nothing can be scored" in flowcast("verify", folder, saved(rain[:4], tmp_path / "few.nc"), status=2)
+    dry = flowcast("verify", folder, saved(rain * 0, tmp_path / "dry.nc"), "--json")["scores"]["persistence"]
     assert (dry["crps"], dry["csi_m"]) == (0, None)
 
 
@@ -326,25 +327,25 @@ def test_bad_training_input_and_a_damaged_model_are_named(flowcast, folder, rain
         (("--crop", 50), "multiple of 16"),
         (("--resume",), "no checkpoint"),
     ):
-        status, _, error = flowcast("train", file, "--out", out, *words)
-        assert status == 2 and said in error and not out.exists()
+        error = flowcast("train", file, "--out", out, *words, status=2)
+        assert said in error and not out.exists()
     load_model(folder).save(out)
     config = json.loads((out / "config.json").read_text())
     config["design"]["widths"] = [4096, 4096]
     (out / "config.json").write_text(json.dumps(config))
-    assert "do not fit" in flowcast("predict", out, file, "--out", tmp_path / "n.nc")[2]
+    assert "do not fit" in flowcast("predict", out, file, "--out", tmp_path / "n.nc", status=2)
 
 
 def test_the_demo_says_that_it_is_synthetic(flowcast, tmp_path):
-    status, record, _ = flowcast("demo", "--updates", 2, "--out", tmp_path, "--json")
-    assert status == 0 and record["data"].startswith("synthetic")
+    record = flowcast("demo", "--updates", 2, "--out", tmp_path, "--json")
+    assert record["data"].startswith("synthetic")
     assert (tmp_path / "flowcast.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.real_data
 def test_a_real_composite_keeps_its_grid_coverage_and_projection(flowcast, folder, data, tmp_path):
     files, out = sorted((data / "radar/formats/mch_gif").iterdir())[2::-1], tmp_path / "n.nc"
-    assert flowcast("predict", folder, *files, "--members", 1, "--steps", 2, "--out", out)[0] == 0
+    flowcast("predict", folder, *files, "--members", 1, "--steps", 2, "--out", out)
     with xr.open_dataset(out) as nowcast:
         assert nowcast["rain_rate"].shape == (1, 3, 640, 710) and "crs_wkt" in nowcast["crs"].attrs
         assert 130_000 < nowcast["accumulation"].isnull().sum() <= 134_628

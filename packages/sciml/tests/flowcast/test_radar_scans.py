@@ -96,11 +96,11 @@ def test_a_long_series_comes_in_consecutive_pieces(tmp_path, monkeypatch):
 
 def test_inspect_counts_and_draws(tmp_path, flowcast):
     write(tmp_path, [0, 5, 15])
-    status, record, _ = flowcast("inspect", tmp_path, "--zr", "200,1.6", "--json", "--plot", tmp_path / "a.png")
-    assert (status, record["shape"], record["no_data"], record["missing_scans"]) == (0, [3, 2, 4], 3, 1)
+    record = flowcast("inspect", tmp_path, "--zr", "200,1.6", "--json", "--plot", tmp_path / "a.png")
+    assert (record["shape"], record["no_data"], record["missing_scans"]) == ([3, 2, 4], 3, 1)
     assert record["max_mm_h"] == pytest.approx((10**3.2 / 200) ** (1 / 1.6), rel=1e-5)
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
-    assert "from 2024-05-01 12:05 to 2024-05-01 12:15 UTC, every 5" in flowcast("inspect", tmp_path, "--last", 2)[1]
+    assert "from 2024-05-01 12:05 to 2024-05-01 12:15 UTC, every 5" in flowcast("inspect", tmp_path, "--last", 2)
 
 
 @pytest.mark.parametrize(
@@ -117,8 +117,8 @@ def test_inspect_counts_and_draws(tmp_path, flowcast):
     ],
 )
 def test_options_that_cannot_hold_exit_2(tmp_path, flowcast, options, message):
-    status, _, error = flowcast("inspect", *write(tmp_path, [0, 5]), *options)
-    assert status == 2 and message in error
+    error = flowcast("inspect", *write(tmp_path, [0, 5]), *options, status=2)
+    assert message in error
 
 
 @pytest.mark.parametrize("north_up", [True, False])
@@ -160,9 +160,9 @@ def test_the_services_files_read_as_published(data, pattern, grid, most, mean, n
 def test_the_awkward_files_say_what_to_do(data, flowcast):
     folder = data / "radar/formats"
     for name, advice in (("dwd_netcdf", "--unit mm"), ("mrms_grib2", "wgrib2")):
-        status, _, error = flowcast("inspect", folder / name)
-        assert status == 2 and advice in error
-    dwd = flowcast("inspect", folder / "dwd_netcdf", "--unit", "mm", "--json")[1]
+        error = flowcast("inspect", folder / name, status=2)
+        assert advice in error
+    dwd = flowcast("inspect", folder / "dwd_netcdf", "--unit", "mm", "--json")
     assert (dwd["shape"], dwd["pixel_km"], dwd["row_direction"]) == ([25, 190, 228], 1, "south to north")
     assert [dwd["max_mm_h"] / 12, dwd["mean_mm_h"] / 12] == pytest.approx([1.85, 0.04656], rel=1e-3)
     assert dwd["times"][:2] == ["2018-05-20T00:00:00Z", "2018-05-20T00:05:00Z"]

@@ -11,6 +11,7 @@ from scipy.io import loadmat
 from heptad.sciml import frozen_pinn
 from heptad.sciml.frozen_pinn import Problem, example_path, fit, load_solution, read_problem, solve
 from heptad.shared import ComputationError, InputError
+from heptad.shared.cli import main
 
 WAVE = example_path("wave")
 DECAY = """
@@ -66,8 +67,7 @@ assert main(["pde", "solve", {str(WAVE)!r}, "--out", "u.nc"]) == 0 and "torch" n
 
 
 def test_solve_writes_a_grid_and_a_picture(pde, here):
-    status, record, _ = pde("solve", WAVE, "--out", "u.nc", "--plot", "u.png", "--json")
-    assert status == 0
+    record = pde("solve", WAVE, "--out", "u.nc", "--plot", "u.png", "--json")
     assert set(record) == {
         *("error_estimate", "seconds", "tolerance", "converged", "interrupted", "error", "difference"),
         *("unknowns", "coordinates", "settings", "out", "save", "plot"),
@@ -80,7 +80,7 @@ def test_solve_writes_a_grid_and_a_picture(pde, here):
 
 def test_solve_adds_a_column_to_a_table(pde, here):
     (here / "at.csv").write_text("x,sensor,t\n0.2,a,0.31\n1,b,1\n")
-    assert pde("solve", WAVE, "--at", "at.csv", "--out", "u.csv")[0] == 0
+    pde("solve", WAVE, "--at", "at.csv", "--out", "u.csv")
     header, *rows = (line.split(",") for line in (here / "u.csv").read_text().splitlines())
     assert (header, rows[0][:3]) == (["x", "sensor", "t", "u"], ["0.2", "a", "0.31"])
     assert [float(row[3]) for row in rows] == pytest.approx([wave(0.31, 0.2), 0], abs=1e-8)
@@ -90,7 +90,7 @@ def test_a_complex_field_on_a_disc_is_masked_and_split(pde, here):
     (here / "p.toml").write_text(
         'equation = "lap(u) = 0"\ndomain.disc.radius = 1\nboundary.dirichlet = "(x + i*y)^2"\ntitle = "$ \\\\frac $"'
     )
-    assert pde("solve", "p.toml", "--out", "u.nc", "--grid", "5x9", "--plot", "u.svg")[0] == 0
+    pde("solve", "p.toml", "--out", "u.nc", "--grid", "5x9", "--plot", "u.svg")
     grid = xarray.load_dataset("u.nc")
     assert float(grid.u_imag.sel(x=0.5, y=-0.25)) == pytest.approx(-0.25, abs=1e-6)
     assert np.isnan([grid.u_real[0, 0], grid.u_imag[0, 0]]).all()
@@ -104,7 +104,7 @@ def test_a_saved_solution_is_the_same_solution(name, pde):
     again = load_solution("model")
     assert again.to_xarray(7, 3).identical(u.to_xarray(7, 3))
     assert (again.settings, again.time, again.error) == (u.settings, u.time, u.error)
-    assert pde("evaluate", "model", "--out", "u.nc", "--grid", "7", "--plot", "u.png")[0] == 0
+    pde("evaluate", "model", "--out", "u.nc", "--grid", "7", "--plot", "u.png")
 
 
 @pytest.mark.parametrize(
@@ -118,8 +118,7 @@ def test_a_saved_solution_is_the_same_solution(name, pde):
 def test_a_damaged_folder_is_named(pde, here, file, old, new, message):
     pde("solve", WAVE, "--save", "model")
     (path := here / "model" / file).write_bytes(path.read_bytes().replace(old, new))
-    status, _, error = pde("evaluate", "model")
-    assert (status, message in error) == (2, True)
+    assert message in pde("evaluate", "model", status=2)
 
 
 def test_calling_a_solution():
@@ -151,43 +150,39 @@ def test_calling_a_solution():
         (["--sampler", "conformal"], "in the plane"),
     ],
 )
-def test_a_slip_exits_2_and_writes_nothing(pde, here, arguments, message):
+def test_a_slip_exits_2_and_writes_nothing(here, arguments, message, capsys):
     (here / "at.csv").write_text("t,x\n0,1\n0,4\n")
-    status, out, error = pde("solve", "decay.toml", *arguments)
+    status = main(["pde", "solve", "decay.toml", *map(str, arguments)])
+    out, error = capsys.readouterr()
     assert (status, out, message in error) == (2, "", True), error
     assert sorted(path.name for path in here.iterdir()) == ["at.csv", "decay.toml"]
 
 
 def test_a_blow_up_exits_1(pde, here):
     (here / "p.toml").write_text('equation = "u_t = u^2"\ninitial = "2"\ntime = [0, 2]\ndomain.x = [0, 1]')
-    status, _, error = pde("solve", "p.toml", "--out", "u.nc")
-    assert (status, "blows up at t = 0.499" in error or "t = 0.5," in error, (here / "u.nc").exists()) == (
-        1,
-        True,
-        False,
-    )
+    error = pde("solve", "p.toml", "--out", "u.nc", status=1)
+    assert ("blows up at t = 0.499" in error or "t = 0.5," in error) and not (here / "u.nc").exists()
 
 
 def test_examples_are_listed_and_copied_but_never_over_a_users_work(pde, here):
-    listed = pde("examples", "--json")[1]["examples"]
+    listed = pde("examples", "--json")["examples"]
     assert {entry["benchmark"][0] for entry in listed if entry["benchmark"]} == set("123456789")
-    assert pde("examples", "--out", "all")[0] == pde("examples", "wave")[0] == 0
+    pde("examples", "--out", "all")
+    pde("examples", "wave")
     assert all(read_problem(here / "all" / f"{entry['name']}.toml") for entry in listed)
     (here / "wave.toml").write_text("mine")
-    assert (pde("examples", "wave")[0], (here / "wave.toml").read_text()) == (2, "mine")
+    pde("examples", "wave", status=2)
+    assert (here / "wave.toml").read_text() == "mine"
 
 
 def test_the_demo_leaves_a_picture(pde, here):
-    status, record, _ = pde("demo", "--json")
-    assert (status, (here / record["picture"]).stat().st_size > 10_000) == (0, True)
+    assert pde("demo", "--json")["picture"] == "pde-demo.png"
+    assert (here / "pde-demo.png").stat().st_size > 10_000
 
 
 def test_fit_recovers_two_parameters(pde, here):
     np.savetxt("data.csv", np.column_stack(list(decay(0).values())), delimiter=",", header="t,x,u", comments="")
-    status, record, _ = pde(
-        "fit", "decay.toml", "data.csv", "--unknown", "a,b", "--out", "o.csv", "--plot", "o.png", "--json"
-    )
-    assert status == 0
+    record = pde("fit", "decay.toml", "data.csv", "--unknown", "a,b", "--out", "o.csv", "--plot", "o.png", "--json")
     assert record["parameters"] == pytest.approx({"a": 0.1, "b": 0.7}, rel=0.02)
     assert record["noise"] == pytest.approx(0.01, rel=0.15)
     assert record["intervals"]["a"][0] < record["parameters"]["a"] < record["intervals"]["a"][1]
@@ -270,4 +265,4 @@ def test_the_plate_matches_comsol(pde, data):
         "300",
         "--json",
     ]
-    assert pde("solve", example_path("plate"), *arguments)[1]["difference"] < 1e-3
+    assert pde("solve", example_path("plate"), *arguments)["difference"] < 1e-3

@@ -10,6 +10,7 @@ import xarray
 from scipy.io import savemat
 
 from heptad.sciml.kano import load_model, save_model, synthetic
+from heptad.shared.cli import main
 
 MODEL_KEYS = {"formula", "terms", "validation_error", "spline_error", "coverage", "notes", "seconds", "out"}
 
@@ -35,12 +36,12 @@ def waves(x, t, rate):
 
 
 def test_fit_and_apply(kano, pairs, smooth):
-    status, record, _ = kano("fit", pairs, "--out", "model", "--json")
-    assert (status, record["formula"], set(record)) == (0, "f_xx + x*f_x + f**3", MODEL_KEYS | {"parameters"})
+    record = kano("fit", pairs, "--out", "model", "--json")
+    assert (record["formula"], set(record)) == ("f_xx + x*f_x + f**3", MODEL_KEYS | {"parameters"})
     x, (f, f_x, f_xx, *_) = smooth(96, seed=1)
     np.savez("new.npz", inputs=2 * f, outputs=(g := 8 * f**3 + 2 * x * f_x + 2 * f_xx))
-    status, record, _ = kano("apply", "model", "new.npz", "--out", "out.npz", "--json")
-    assert (status, set(record)) == (0, {"out", "shape", "used", "error", "notes"})
+    record = kano("apply", "model", "new.npz", "--out", "out.npz", "--json")
+    assert set(record) == {"out", "shape", "used", "error", "notes"}
     assert record["error"] < 1e-12
     assert "the inputs reach f from" in record["notes"][0]
     np.testing.assert_allclose(np.load("out.npz")["outputs"], g, atol=1e-9)
@@ -48,17 +49,17 @@ def test_fit_and_apply(kano, pairs, smooth):
 
 def test_matlab_columns_with_named_keys_come_back_as_columns(kano, g3):
     savemat("pairs.mat", {"grid": g3.x[:, None], "a": g3.f.T, "y": g3.g.T})
-    _, text, _ = kano("fit", "pairs.mat", "--x", "grid", "--inputs", "a", "--outputs", "y", "--out", "model")
+    text = kano("fit", "pairs.mat", "--x", "grid", "--inputs", "a", "--outputs", "y", "--out", "model")
     assert "Gf = f_xx + x*f_x + f**3" in text
     assert "the axes of a were read as (x, samples)" in text
-    assert kano("apply", "model", "pairs.mat", "--x", "grid", "--inputs", "a", "--out", "out.npz", "--splines")[0] == 0
+    kano("apply", "model", "pairs.mat", "--x", "grid", "--inputs", "a", "--out", "out.npz", "--splines")
     np.testing.assert_allclose(np.load("out.npz")["outputs"], g3.g.T, atol=1e-7)
 
 
 def test_apply_remarks_on_inputs_that_are_not_periodic_or_are_square(kano, g3):
     save_model(g3.model, "model")
     np.savez("ramps.npz", inputs=np.tile(g3.x / 9, (64, 1)))
-    notes = " ".join(kano("apply", "model", "ramps.npz", "--out", "out.npz", "--json")[1]["notes"])
+    notes = " ".join(kano("apply", "model", "ramps.npz", "--out", "out.npz", "--json")["notes"])
     assert "do not join up smoothly" in notes
     assert "were read as (samples, x)" in notes
 
@@ -66,7 +67,7 @@ def test_apply_remarks_on_inputs_that_are_not_periodic_or_are_square(kano, g3):
 def test_apply_takes_one_bare_function(kano, g3):
     save_model(g3.model, "model")
     np.save("f.npy", g3.f[:1])
-    assert kano("apply", "model", "f.npy", "--out", "out.npz")[0] == 0
+    kano("apply", "model", "f.npy", "--out", "out.npz")
     np.testing.assert_allclose(np.load("out.npz")["outputs"], g3.g[:1], atol=1e-9, strict=True)
 
 
@@ -75,7 +76,7 @@ def test_a_netcdf_trajectory_is_read_by_the_names_of_its_axes(kano, dims, closed
     x, t, name = np.linspace(0, 2 * np.pi, 32, endpoint=closed), np.linspace(0, 0.3, 32), "".join(dims).strip("t")
     u = xarray.DataArray(waves(x, t, lambda k: -2j * k - 0.1 * k**2).real, {"t": t, name: x}, ("t", name))
     u.transpose(*dims).to_dataset(name="u").to_netcdf("u.nc", engine="h5netcdf")
-    assert found(kano("fit", "u.nc", "--json")[1]) == pytest.approx({"f_x": -2, "f_xx": 0.1})
+    assert found(kano("fit", "u.nc", "--json")) == pytest.approx({"f_x": -2, "f_xx": 0.1})
 
 
 def test_a_complex_netcdf_field_gives_its_equation_and_its_hamiltonian(kano):
@@ -83,41 +84,41 @@ def test_a_complex_netcdf_field_gives_its_equation_and_its_hamiltonian(kano):
     u = waves(x, t, lambda k: -0.25j * k**2)
     fields = {"u_real": (("t", "x"), u.real), "u_imag": (("t", "x"), u.imag)}
     xarray.Dataset(fields, {"t": t, "x": x}).to_netcdf("u.nc", engine="h5netcdf")
-    assert found(kano("fit", "u.nc", "--json")[1]) == pytest.approx({"I*f_xx": 0.25})
-    assert found(kano("hamiltonian", "u.nc", "--out", "model", "--json")[1]) == pytest.approx({"xi**2": 0.25})
-    assert kano("apply", "model", "u.nc", "--time", 0.05, "--out", "out.npz")[0] == 0
+    assert found(kano("fit", "u.nc", "--json")) == pytest.approx({"I*f_xx": 0.25})
+    assert found(kano("hamiltonian", "u.nc", "--out", "model", "--json")) == pytest.approx({"xi**2": 0.25})
+    kano("apply", "model", "u.nc", "--time", 0.05, "--out", "out.npz")
     np.testing.assert_allclose(np.load("out.npz")["outputs"][:11], u[10:], atol=1e-9)
 
 
 def test_a_square_trajectory_needs_its_axes_and_bare_arrays_their_scales(kano):
     x, t = synthetic.points(32), np.arange(32) / 100
     np.savez("u.npz", x=x, t=t, u=(u := waves(x, t, lambda k: -2j * k).real.T))
-    assert "--axes tx or --axes xt" in kano("fit", "u.npz")[2]
-    assert found(kano("fit", "u.npz", "--axes", "xt", "--json")[1]) == pytest.approx({"f_x": -2})
+    assert "--axes tx or --axes xt" in kano("fit", "u.npz", status=2)
+    assert found(kano("fit", "u.npz", "--axes", "xt", "--json")) == pytest.approx({"f_x": -2})
     np.savez("bare.npz", u=u.T[:20])
-    assert "--dt" in kano("fit", "bare.npz", "--length", 1)[2]
-    assert found(kano("fit", "bare.npz", "--length", np.pi, "--dt", 0.01, "--json")[1]) == pytest.approx({"f_x": -1})
+    assert "--dt" in kano("fit", "bare.npz", "--length", 1, status=2)
+    assert found(kano("fit", "bare.npz", "--length", np.pi, "--dt", 0.01, "--json")) == pytest.approx({"f_x": -1})
 
 
 def test_hamiltonian_from_probabilities(kano, well):
     np.savez("well.npz", **{key: getattr(well, key) for key in ("x", "t", "initial", "position", "momentum")})
-    status, record, _ = kano("hamiltonian", "well.npz", "--out", "model", "--plot", "h.png", "--json")
-    assert (status, set(record), record["supervision"]) == (0, MODEL_KEYS | {"supervision"}, "probabilities")
+    record = kano("hamiltonian", "well.npz", "--out", "model", "--plot", "h.png", "--json")
+    assert (set(record), record["supervision"]) == (MODEL_KEYS | {"supervision"}, "probabilities")
     assert record["formula"] == well.model.formula == load_model("model").formula
     assert Path("h.png").read_bytes().startswith(b"\x89PNG")
-    assert "--time" in kano("apply", "model", "well.npz", "--out", "out.npz")[2]
+    assert "--time" in kano("apply", "model", "well.npz", "--out", "out.npz", status=2)
 
 
 def test_stacked_layers_resume_with_their_saved_shape(kano, pairs):
-    first = kano("fit", pairs, "--layers", 3, "--width", 2, "--minutes", 1e-4, "--out", "model", "--json")[1]
-    second = kano("fit", pairs, "--resume", "--updates", 5, "--out", "model", "--plot", "p.png", "--json")[1]
+    first = kano("fit", pairs, "--layers", 3, "--width", 2, "--minutes", 1e-4, "--out", "model", "--json")
+    second = kano("fit", pairs, "--resume", "--updates", 5, "--out", "model", "--plot", "p.png", "--json")
     assert second["formula"] is None
     assert second["parameters"] == first["parameters"]
     assert second["validation_error"] <= first["validation_error"] * (1 + 1e-5)
     assert Path("p.png").exists()
 
 
-def test_bad_input_exits_2_and_leaves_nothing(kano, pairs, g3):
+def test_bad_input_exits_2_and_leaves_nothing(kano, pairs, g3, capsys):
     np.savez("uneven.npz", x=g3.x**3, inputs=g3.f, outputs=g3.g)
     np.savez("nan.npz", x=g3.x, inputs=g3.f, outputs=np.where(g3.g > 9, np.nan, g3.g))
     np.savez("short.npz", x=g3.x[:50], inputs=g3.f, outputs=g3.g)
@@ -136,10 +137,11 @@ def test_bad_input_exits_2_and_leaves_nothing(kano, pairs, g3):
         (pairs, "--axes", "xy", "--axes xy does not describe"),
         (pairs, "--validation", 1, "validation share"),
     ]:
-        status, out, error = kano("fit", file, "--out", "model", *arguments)
+        status = main(["kano", "fit", file, "--out", "model", *map(str, arguments)])
+        out, error = capsys.readouterr()
         assert (status, out) == (2, "")
         assert re.search(f"{file}: .*{message}", error), error
-    assert "--layers" in kano("fit", pairs, "--minutes", 1)[2]
+    assert "--layers" in kano("fit", pairs, "--minutes", 1, status=2)
     assert not Path("model").exists()
 
 
@@ -148,8 +150,9 @@ def test_nothing_else_is_overwritten(kano, pairs, g3):
     Path("other").mkdir()
     Path("other/config.json").write_text("{}")
     before = Path(pairs).read_bytes()
-    assert "is also an input" in kano("apply", "model", pairs, "--out", pairs)[2]
-    assert kano("fit", pairs, "--out", pairs)[0] == kano("fit", pairs, "--out", "other")[0] == 2
+    assert "is also an input" in kano("apply", "model", pairs, "--out", pairs, status=2)
+    kano("fit", pairs, "--out", pairs, status=2)
+    kano("fit", pairs, "--out", "other", status=2)
     assert (Path(pairs).read_bytes(), Path("other/config.json").read_text()) == (before, "{}")
 
 
@@ -166,8 +169,7 @@ def test_a_damaged_model_is_named(kano, pairs, g3, damage):
     save_model(g3.model, "model")
     damage(config := json.loads(Path("model/config.json").read_text()))
     Path("model/config.json").write_text(json.dumps(config))
-    status, _, error = kano("apply", "model", pairs, "--out", "out.npz")
-    assert (status, "model: is damaged" in error) == (2, True)
+    assert "model: is damaged" in kano("apply", "model", pairs, "--out", "out.npz", status=2)
 
 
 def test_a_fit_by_least_squares_never_loads_torch(pairs):
@@ -179,25 +181,13 @@ def test_a_fit_by_least_squares_never_loads_torch(pairs):
 
 
 def test_demo(kano):
-    status, record, _ = kano("demo", "--json")
-    assert (status, set(record)) == (0, MODEL_KEYS | {"parameters", "test_error", "picture", "data"})
+    record = kano("demo", "--json")
+    assert set(record) == MODEL_KEYS | {"parameters", "test_error", "picture", "data"}
     assert record["test_error"] < 1e-9
     assert Path(record["picture"]).read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("page", sorted(Path(__file__).parents[2].glob("docs/kano*.md")), ids=lambda page: page.name)
-def test_the_manuals_examples_run_as_written(page, kano):
-    names, ran = {}, 0
-    for language, code in re.findall(r"^```(\w+)\n((?s:.*?))^```", page.read_text(), re.MULTILINE):
-        if language == "python":
-            exec(code, names)
-        for line in re.findall(r"^heptad kano ([^#\n]*)", code, re.MULTILINE) if language == "sh" else ():
-            assert kano(*line.split())[0] == 0, line
-            ran += 1
-    assert ran
-
-
 @pytest.mark.real_data
 def test_a_published_file_is_read_as_it_is(kano, data):
-    record = kano("fit", data / "pde/raissi/KS_chaotic.mat", "--json")[1]
+    record = kano("fit", data / "pde/raissi/KS_chaotic.mat", "--json")
     assert found(record) == pytest.approx({"f*f_x": -1, "f_xx": -1, "f_xxxx": -1}, abs=1e-4)

@@ -79,20 +79,19 @@ def test_times_that_are_far_apart_are_remarked_on():
 def test_a_length_is_the_period_also_if_the_end_is_repeated(kano):
     x = np.linspace(0, 10, 65)
     np.savez("a.npz", inputs=waves(x, 10, 0), outputs=waves(x, 10, 2))
-    assert kano("fit", "a.npz", "--length", 10, "--out", "m", "--json")[1]["formula"] == "f_xx"
+    assert kano("fit", "a.npz", "--length", 10, "--out", "m", "--json")["formula"] == "f_xx"
 
 
 def test_a_square_trajectory_is_not_guessed_at(kano):
     np.savez("a.npz", x=X, u=drifting(X[:, None], np.arange(64) / 64))
-    status, _, error = kano("fit", "a.npz", "--dt", 1 / 64, "--out", "m")
-    assert (status, "--axes" in error) == (2, True)
+    assert "--axes" in kano("fit", "a.npz", "--dt", 1 / 64, "--out", "m", status=2)
 
 
 @pytest.mark.parametrize("indexing", ["xy", "ij"])
 def test_a_meshgrid_tells_the_order_of_the_axes(kano, indexing):
     x, t = np.meshgrid(X, np.arange(64) / 64, indexing=indexing)
     np.savez("a.npz", x=x, t=t, u=drifting(x, t))
-    terms = kano("fit", "a.npz", "--out", "m", "--json")[1]["terms"]
+    terms = kano("fit", "a.npz", "--out", "m", "--json")["terms"]
     assert {term["expression"]: term["coefficient"] for term in terms} == pytest.approx(DRIFT)
 
 
@@ -102,4 +101,4 @@ def test_a_hamiltonian_takes_states_that_repeat_their_end(kano):
     closed = psi.take(np.arange(65), -1, mode="wrap")
     np.savez("b.npz", x=np.linspace(-8, 8, 65), inputs=closed[:, 0], outputs=closed[:, -1])
     kano("hamiltonian", "a.npz", "--out", "m")
-    assert kano("apply", "m", "b.npz", "--time", 0.2, "--out", "c.npz", "--json")[1]["error"] < 1e-5
+    assert kano("apply", "m", "b.npz", "--time", 0.2, "--out", "c.npz", "--json")["error"] < 1e-5

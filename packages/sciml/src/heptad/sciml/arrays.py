@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from heptad.shared import InputError
 from heptad.shared.files import PathLike, read_bytes, uncompressed_name
+from heptad.shared.npy import read_header
 
 MOST_BYTES = 1 << 32
 MOST_VALUES = 1 << 28
@@ -114,14 +115,12 @@ def _damage_named(place: str) -> Iterator[None]:
 
 
 def _npy(opener: Callable[[], IO[bytes]]) -> Entry:
-    npy = np.lib.format
     with opener() as stream:
-        header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        shape, _, dtype = header(stream)
+        shape, _, dtype = read_header(stream)
 
     def read() -> Any:
         with opener() as stream:
-            return npy.read_array(stream, allow_pickle=False) if dtype.kind in "biufc" else None
+            return np.lib.format.read_array(stream, allow_pickle=False) if dtype.kind in "biufc" else None
 
     return Entry(shape, read)
 

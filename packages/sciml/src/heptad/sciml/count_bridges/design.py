@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from heptad.shared import InputError
+from heptad.shared.settings import choose_preset
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,4 @@ PRESETS = {
 
 
 def choose_design(preset: str, along: bool, given: dict[str, Any]) -> Design:
-    if preset not in PRESETS:
-        raise InputError(f"preset {preset!r} is not known; choose {' or '.join(PRESETS)}")
-    return replace(PRESETS[preset][along], **given)
+    return replace(choose_preset(preset, PRESETS)[along], **given)

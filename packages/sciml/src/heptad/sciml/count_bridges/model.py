@@ -1,6 +1,7 @@
 """A denoiser with what is needed to use it, and its folder."""
 
-from dataclasses import asdict, dataclass, field
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ from numpy.typing import NDArray
 from heptad.shared.devices import choose_device
 from heptad.shared.files import PathLike
 from heptad.shared.folders import open_folder, save_folder
+from heptad.shared.locations import locate
 
 from .design import Design
-from .locations import KIND
 from .network import Denoiser
 from .profiles import Profiles
+
+KIND = "Count Bridges model"
 
 
 @dataclass
@@ -46,7 +49,7 @@ class Model:
 
 def load_model(folder: PathLike, device: str = "auto") -> Model:
     """Open a model's folder."""
-    with open_folder(folder, KIND) as (config, arrays):
+    with open_folder(locate(folder), KIND) as (config, arrays):
         design, types = Design(**config["design"]), tuple(map(str, config["cell_types"]))
         state = {k.removeprefix("denoiser."): torch.tensor(a) for k, a in arrays.items() if k.startswith("denoiser.")}
         genes = {kind: list(map(str, names)) for kind, names in config["genes"].items()}
@@ -72,4 +75,9 @@ def load_model(folder: PathLike, device: str = "auto") -> Model:
 
 
 def as_model(model: Model | PathLike, device: str) -> Model:
-    return model if isinstance(model, Model) else load_model(model, device)
+    """Open a folder. A model stays where it is, unless `device` names another place, to which it is then copied."""
+    if not isinstance(model, Model):
+        return load_model(model, device)
+    if device == "auto" or (where := choose_device(device)) == model._denoiser.means.device:
+        return model
+    return replace(model, _denoiser=deepcopy(model._denoiser).to(where))

@@ -1,6 +1,5 @@
 """Pictures of cells: on the tissue, or among the reference."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,14 +75,4 @@ def plot_cells(cells: AnnData, model: Model) -> Figure:
         axes.set_title("Sampled cells, which are plausible and not measured")
     else:
         draw_among(axes, cells, model)
-    return figure
-
-
-def plot_training(history: Sequence[Mapping[str, float]]) -> Figure:
-    figure = Figure(figsize=(6.5, 4), layout="constrained")
-    axes = figure.subplots()
-    for key, label, colour in (("loss", "training", "0.5"), ("validation_loss", "validation", "#c2410c")):
-        axes.plot([row["update"] for row in history], [row[key] for row in history], ".-", color=colour, label=label)
-    axes.set(xlabel="updates", ylabel="energy score")
-    axes.legend(frameon=False)
     return figure

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from heptad.shared import InputError
+from heptad.shared.schedules import follow
 from heptad.shared.training import Batch
 
 from .maths.bridge import bridge
@@ -40,10 +41,6 @@ class Recipe:
             raise InputError("learning_rate must be positive")
 
 
-def schedule(fraction: float) -> float:
-    return min(1.0, 0.05 + fraction / 0.02) * (1 + math.cos(math.pi * fraction)) / 2
-
-
 class Learner(ABC):
     """`x` has a row for each cell or sum. `mean` is the running mean of the weights, which is validated and saved."""
 
@@ -60,10 +57,7 @@ class Learner(ABC):
         rows, generator = self.fitted[batch.whole % len(self.fitted)], torch.Generator().manual_seed(batch.seed)
         torch.autograd.backward(loss := self.loss(self.denoiser, rows, generator, batch))
         batch.apply()
-        with torch.no_grad():
-            kept = min(AVERAGING, (1 + batch.update) / (10 + batch.update))
-            for mean, weights in zip(self.mean.parameters(), self.denoiser.parameters(), strict=True):
-                mean.lerp_(weights, 1 - kept)
+        follow(self.mean, self.denoiser, batch.update, AVERAGING)
         return loss
 
     def validate(self) -> dict[str, float]:

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import asdict, fields
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +16,20 @@ from heptad.shared import InputError
 from heptad.shared import training as loop
 from heptad.shared.files import PathLike
 from heptad.shared.folders import check_folder
+from heptad.shared.locations import CHECKPOINT, check_resume
+from heptad.shared.schedules import warm_cosine
+from heptad.shared.settings import sort_settings
 
 from ..matrices.genes import identities
 from . import units as tables
 from .design import Design, choose_design
-from .locations import CHECKPOINT, KIND
-from .model import Model
+from .model import KIND, Model
 from .network import Denoiser, Side
 from .profiles import Profiles, profiles_of
-from .steps import CellLearner, Learner, Recipe, SumLearner, schedule
+from .steps import CellLearner, Learner, Recipe, SumLearner
 from .units import Progress
 
-PASS, MOST_HISTORY, EXAMPLES = 250, 200, 600  # updates between validations; rows; cells
+PASS, EXAMPLES = 250, 600  # updates between validations; cells
 HELD_OUT, CELLS_IN_A_SPOT = 0.1, 8
 BULK = 1_000_000  # reads
 EM_EPOCHS, EM_UPDATES = 28, 500  # the default budget from sums, which a longer run overfits; at least
@@ -61,22 +64,14 @@ def train(
     lists; `label` and `size` are then that table's. With `along`, the columns are positions, and that column of `var`
     names each one's window. `settings` are the command's other options, such as `rate` and `seed`.
     """
-    kinds = [{entry.name for entry in fields(kind)} for kind in (Design, Recipe)]
-    if unknown := settings.keys() - set.union(*kinds):
-        raise TypeError(f"train() got an unexpected keyword argument {unknown.pop()!r}")
-    given = {name: v.item() if isinstance(v, np.generic) else v for name, v in settings.items() if v is not None}
-    shape, way = ({name: given[name] for name in names & given.keys()} for names in kinds)
+    shape, way = sort_settings("train", settings, Design, Recipe)
     if from_sums and preset == "small":
         shape, way = {"likeness": 0.7, "width": 64, "steps": 1} | shape, {"learning_rate": 2e-3} | way
-    design, recipe, folder = (
-        choose_design(preset, bool(along), shape),
-        Recipe(**way),
-        None if out is None else Path(out),
-    )
+    design, recipe = choose_design(preset, bool(along), shape), Recipe(**way)
+    folder = None if out is None else Path(out)
     if folder:
         check_folder(folder, KIND)
-    if resume and not (folder and (folder / CHECKPOINT).is_file()):
-        raise InputError(f"{folder or '--out'}: there is no checkpoint to resume")
+    check_resume(folder, resume)
     if max_genes < 1 or (along and from_sums) or (not from_sums and not (cells is None and units is None)):
         raise InputError("--max-genes must be positive; --cells and --units go with --from-sums, and --along does not")
     data = tables.counts_of(data, layer, fractional=from_sums)
@@ -123,7 +118,7 @@ def train(
         extra={"mean": learner.mean},
         minutes=2 if minutes is None and updates is None else minutes,
         updates=updates,
-        schedule=schedule,
+        schedule=partial(warm_cosine, warm_up=0.02),
         clip=1.0,
         seed=recipe.seed,
         device=device,
@@ -133,9 +128,7 @@ def train(
         keep=(lambda: model.save(folder)) if folder else None,
         on_progress=on_progress,
     )
-    record |= {key: getattr(outcome, key) for key in ("updates", "seconds", "stopped", "best_update")}
-    record["validation_loss"] = outcome.best["loss"]
-    record["history"] = outcome.history[::-1][:: -(-len(outcome.history) // MOST_HISTORY)][::-1]
+    record |= outcome.summary() | {"validation_loss": outcome.best["loss"]}
     if folder and outcome.main:
         model.save(folder)
     return model

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from heptad.shared import InputError
+from heptad.shared.settings import choose_preset
 
 OBJECTIVES = ("flow", "diffusion", "mse")
 MAY_BE_ZERO = ("groups", "attention_from")
@@ -84,6 +85,4 @@ CODER = ("groups", "patch", "coder_widths", "coder_blocks", "latents")
 
 
 def choose_design(preset: str, given: dict[str, Any]) -> Design:
-    if preset not in PRESETS:
-        raise InputError(f"preset {preset!r} is not known; choose {' or '.join(PRESETS)}")
-    return replace(PRESETS[preset], **given)
+    return replace(choose_preset(preset, PRESETS), **given)

@@ -1,6 +1,7 @@
 """Both networks with what is needed to use them, and their folder."""
 
-from dataclasses import asdict, dataclass, field
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
@@ -8,13 +9,15 @@ import torch
 from heptad.shared.devices import choose_device
 from heptad.shared.files import PathLike
 from heptad.shared.folders import open_folder, save_folder
+from heptad.shared.locations import locate
 
 from .design import Design
 from .forecasting import Stages
 from .grids import Grid
-from .locations import KIND, locate
 from .network.autoencoder import Autoencoder
 from .network.unet import Network
+
+KIND = "FlowCast model"
 
 
 @dataclass
@@ -66,4 +69,9 @@ def load_model(folder: PathLike, device: str = "auto") -> Model:
 
 
 def as_model(model: Model | PathLike, device: str) -> Model:
-    return model if isinstance(model, Model) else load_model(model, device)
+    """Open a folder. A model stays where it is, unless `device` names another place, to which it is then copied."""
+    if not isinstance(model, Model):
+        return load_model(model, device)
+    if device == "auto" or (where := choose_device(device)) == model._stages.coder.moments.device:
+        return model
+    return replace(model, _stages=deepcopy(model._stages).to(where))

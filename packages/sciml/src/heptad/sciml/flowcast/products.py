@@ -1,6 +1,5 @@
 """An ensemble as a CF data set, and its file."""
 
-import io
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,8 +9,9 @@ import numpy as np
 import xarray as xr
 
 from heptad.shared import InputError
-from heptad.shared.files import PathLike, atomic_write
+from heptad.shared.files import PathLike
 
+from ..netcdf import write_netcdf
 from .fields import Field
 
 SOURCE = "Heptad FlowCast"
@@ -82,19 +82,16 @@ def dataset_of(
 
 def write_nowcast(nowcast: xr.Dataset, path: PathLike) -> None:
     """Write what `predict` gives as compressed NetCDF-4, atomically."""
-    encoding: dict[Any, dict[str, Any]] = {name: {"_FillValue": None} for name in nowcast.coords}
+    encoding: dict[Any, dict[str, Any]] = {}
     for name, variable in nowcast.data_vars.items():
         if variable.ndim > 2:
             chunks = (*[1] * (variable.ndim - 2), *variable.shape[-2:])
             encoding[name] = {"zlib": True, "complevel": 1, "shuffle": False, "chunksizes": chunks}
     for name in ("time", "forecast_reference_time"):
-        encoding[name] |= {"units": "seconds since 1970-01-01", "dtype": "float64"}
+        encoding[name] = {"units": "seconds since 1970-01-01", "dtype": "float64"}
     # A list of text is no attribute that every reader of NetCDF knows.
-    notes, content = nowcast.attrs.get("notes", ()), io.BytesIO()
-    nowcast = nowcast.assign_attrs(notes=notes if isinstance(notes, str) else " ".join(notes))
-    nowcast.to_netcdf(content, engine="h5netcdf", encoding=encoding)
-    with atomic_write(path) as stream:
-        stream.write(content.getbuffer())
+    notes = nowcast.attrs.get("notes", ())
+    write_netcdf(nowcast.assign_attrs(notes=notes if isinstance(notes, str) else " ".join(notes)), path, encoding)
 
 
 def is_nowcast(path: PathLike) -> bool:

@@ -7,12 +7,14 @@ from importlib import import_module
 
 import numpy as np
 
+from heptad.shared.extras import install_command
+
 from .fields import DRY, Field, to_signal
 from .motion import extrapolate, motion_of
 
 WET_DB, DRY_DB = -10.0, -15.0
 NO_STEPS = (
-    'STEPS is left out. For it, install the extra with a C compiler at hand: pip install "./packages/sciml[steps]"'
+    f"STEPS is left out, since it needs pysteps and a C compiler to build it; {install_command('sciml', 'steps')}"
 )
 
 

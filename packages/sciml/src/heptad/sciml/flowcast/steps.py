@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from heptad.shared import InputError
+from heptad.shared.schedules import follow
 from heptad.shared.soap import Soap
 from heptad.shared.training import Batch
 
@@ -182,10 +183,7 @@ class FlowLearner:
             loss = self.loss(stack, torch.tensor(strata / len(batch.whole)).float().to(batch.device), generators)
         torch.autograd.backward(loss)
         batch.apply()
-        with torch.no_grad():
-            kept = min(AVERAGING, (1 + batch.update) / (10 + batch.update))
-            for mean, weights in zip(self.stages.network.parameters(), self.network.parameters(), strict=True):
-                mean.lerp_(weights, 1 - kept)
+        follow(self.stages.network, self.network, batch.update, AVERAGING)
         return loss
 
     def validate(self) -> dict[str, float]:

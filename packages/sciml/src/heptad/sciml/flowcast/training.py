@@ -2,33 +2,34 @@
 
 import json
 import math
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from heptad.shared import InputError
 from heptad.shared import training as loop
 from heptad.shared.files import PathLike
-from heptad.shared.folders import CONFIG, check_folder
+from heptad.shared.folders import check_folder
+from heptad.shared.locations import CHECKPOINT, CONFIG, check_resume
+from heptad.shared.settings import sort_settings
 
+from ..radar.source import Options
 from . import corpus
 from .archive import Series
-from .corpus import READING, Progress, Radar
+from .corpus import Progress, Radar
 from .design import CODER, Design, choose_design
 from .grids import Grid
-from .locations import CHECKPOINT, CODER_CHECKPOINT, KIND
-from .model import Model, as_model
+from .model import KIND, Model, as_model
 from .network.autoencoder import Autoencoder
 from .network.unet import Network
 from .steps import PUBLISHED, CoderLearner, FlowLearner, Recipe, schedule
 
 PASS = 1000  # updates between validations
 CODER_SHARE = 0.15  # of the minutes
-MOST_HISTORY = 200
+CODER_CHECKPOINT = "autoencoder-checkpoint.safetensors"
 
 
 @torch.inference_mode(False)  # which also undoes a caller's `no_grad`
@@ -55,11 +56,7 @@ def train(
     model whose first stage is used as it is. `settings` are the command's other options, such as `objective`, `guide`,
     `unit` and `seed`.
     """
-    kinds = [*({entry.name for entry in fields(kind)} for kind in (Design, Recipe)), set(READING)]
-    if unknown := settings.keys() - set.union(*kinds):
-        raise TypeError(f"train() got an unexpected keyword argument {unknown.pop()!r}")
-    given = {name: v.item() if isinstance(v, np.generic) else v for name, v in settings.items() if v is not None}
-    shape, way, reading = ({name: given[name] for name in names & given.keys()} for names in kinds)
+    shape, way, reading = sort_settings("train", settings, Design, Recipe, Options)
     limits = {"minutes": minutes, "updates": updates, "coder_updates": coder_updates}
     for name, value in (limits | {"step_minutes": step_minutes, "grid_km": grid_km}).items():
         if value is not None and not 0 < value < math.inf:
@@ -71,8 +68,7 @@ def train(
     first, second = (folder and folder / name for name in (CODER_CHECKPOINT, CHECKPOINT))
     # The first stage's checkpoint lasts only until the second has one, which holds the autoencoder too.
     in_first = resume and not lender and first is not None and first.is_file()
-    if resume and not (in_first or (second and second.is_file())):
-        raise InputError(f"{folder or '--out'}: there is no checkpoint to resume")
+    check_resume(folder, resume and not in_first)
     design = choose_design(preset, shape)
     if lender:
         design = replace(design, **{name: getattr(lender._stages.design, name) for name in CODER})
@@ -143,9 +139,7 @@ def train(
         on_progress=_labelled(on_progress, "forecast"),
     )
     record["autoencoder"] = record.get("autoencoder", {}) | _figures(coding.validate())
-    record |= {key: getattr(outcome, key) for key in ("updates", "seconds", "stopped", "best_update")}
-    record["validation"] = _figures(outcome.best)
-    record["history"] = outcome.history[::-1][:: -(-len(outcome.history) // MOST_HISTORY)][::-1]
+    record |= outcome.summary() | {"validation": _figures(outcome.best)}
     if outcome.main:
         keep()
     return model

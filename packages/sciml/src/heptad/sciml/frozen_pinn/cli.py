@@ -1,18 +1,18 @@
 """`heptad pde`. Each command imports what it needs when it runs, so that help is quick."""
 
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from heptad.shared import ComputationError, InputError
-from heptad.shared.command import Json, Plot, Seed, command_group, note, progress, report
+from heptad.shared import InputError
+from heptad.shared.command import CpuDevice, DemoOut, Json, Plot, Seed, command_group, note, option, progress, report
 from heptad.shared.files import atomic_write, check_outputs
+from heptad.shared.locations import model_files
 from heptad.shared.pictures import save_figure
 
+from ..messages import about
 from .examples import EXAMPLES, example_path
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ app = command_group("Solve partial differential equations with Frozen-PINN, and 
 
 
 def _expert(text: str) -> Any:
-    return typer.Option(help=text, rich_help_panel="Choices that are otherwise made from the residual")
+    return option("Choices that are otherwise made from the residual", text, True)
 
 
 ProblemFile = Annotated[Path, typer.Argument(help="A problem file in TOML. 'heptad pde examples' has some.")]
@@ -38,7 +38,6 @@ Times = Annotated[str | None, typer.Option(metavar="N|T,T…", help="How many ti
 Set = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a parameter. May be repeated.")
 ]
-Device = Annotated[Literal["auto", "cpu"], typer.Option(help="This group runs on the CPU.")]
 
 
 @app.command()
@@ -69,7 +68,7 @@ def solve(
     step_tolerance: Annotated[float | None, _expert("The integrator's tolerance.")] = None,
     blocks: Annotated[int | None, _expert("How many times the neurons are drawn in the course of time.")] = None,
     seed: Seed = 0,
-    device: Device = "auto",
+    device: CpuDevice = "auto",
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
@@ -83,7 +82,7 @@ def solve(
     outputs = plan_outputs(
         region, unknowns, [file, *problem._files], out=out, at=at, grid=grid, times=times, save=save, plot=plot
     )
-    with _about(file), progress("Solving") as update:
+    with about(file), progress("Solving") as update:
         solution = solver.solve(
             problem,
             tolerance=tolerance,
@@ -122,7 +121,7 @@ def evaluate(
     from .solution import load_solution
 
     solution = load_solution(folder)
-    own = [folder / "config.json", folder / "model.safetensors"]
+    own = model_files(folder)
     outputs = plan_outputs(solution._region, solution.unknowns, own, out=out, at=at, grid=grid, times=times, plot=plot)
     report(*_described(solution, outputs.write(solution)), as_json=as_json)
 
@@ -142,7 +141,7 @@ def fit(
     confidence: Annotated[float, typer.Option(help="The level of the intervals.")] = 0.95,
     seconds: Annotated[float, typer.Option(help="The most time for refining any one solve.")] = 10.0,
     seed: Seed = 0,
-    device: Device = "auto",
+    device: CpuDevice = "auto",
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
@@ -157,7 +156,7 @@ def fit(
     outputs = plan_outputs(region, fields, [file, *problem._files], out=out, at=data, save=save, plot=plot)
     table = read_inside(data, region, [*fields, "sigma"])
     names = [name.strip() for entry in unknown for name in entry.split(",")]
-    with _about(f"{file} with {data}"), progress("Fitting") as update:
+    with about(f"{file} with {data}"), progress("Fitting") as update:
         result = fitting.fit(
             problem, table.values, names, confidence=confidence, seconds=seconds, seed=seed, progress=update
         )
@@ -226,8 +225,10 @@ def examples(
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(help="A folder for the picture.")] = Path(),
+    out: DemoOut = Path(),
     seed: Seed = 0,
+    device: CpuDevice = "auto",
+    plot: Plot = None,
     as_json: Json = False,
 ) -> None:
     """Solve Burgers' equation through its shock, and the heat flow in a plate with holes, and draw both."""
@@ -236,7 +237,7 @@ def demo(
     from . import solver
     from .plots import draw_solution
 
-    picture = out / "pde-demo.png"
+    picture = plot or out / "pde-demo.png"
     check_outputs([picture])
     solutions = {}
     for name, tolerance in {"burgers": None, "plate": 1e-4}.items():
@@ -250,17 +251,11 @@ def demo(
     ):
         draw_solution(part, solution)
     save_figure(figure, picture)
-    shown = {name: f"estimated error {u.error_estimate:.1e} in {u.seconds:.1f} s" for name, u in solutions.items()}
+    shown = {
+        name.title(): f"estimated error {u.error_estimate:.1e} in {u.seconds:.1f} s" for name, u in solutions.items()
+    }
     record = {name: {"error_estimate": u.error_estimate, "seconds": u.seconds} for name, u in solutions.items()}
     report(shown | {"Picture": str(picture)}, {**record, "picture": str(picture)}, as_json=as_json)
-
-
-@contextmanager
-def _about(subject: object) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, ComputationError) as error:
-        raise (InputError if isinstance(error, InputError) else ComputationError)(f"{subject}: {error}") from None
 
 
 def _read(file: Path, changes: list[str] | None) -> "Problem":
@@ -271,7 +266,7 @@ def _read(file: Path, changes: list[str] | None) -> "Problem":
         return problem
     if not all("=" in change for change in changes):
         raise InputError("--set takes NAME=VALUE, as in --set nu=0.01")
-    with _about(f"{file} with --set"):
+    with about(f"{file} with --set"):
         return problem.with_parameters(**{name.strip(): value for name, value in (c.split("=", 1) for c in changes)})
 
 

@@ -43,7 +43,7 @@ class Outputs:
             distances = (np.nansum(np.abs(results[u] - v) ** 2) / np.nansum(np.abs(v) ** 2) for u, v in given.items())
             record["difference"] = float(np.sqrt(max(distances))) if given else None
         elif self.out:
-            from .netcdf import write_netcdf
+            from ..netcdf import write_netcdf
 
             write_netcdf(solution.to_xarray(self.grid, self.times), self.out)
         if self.plot:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from heptad.shared import InputError
 from heptad.shared.files import PathLike
 from heptad.shared.folders import open_folder, save_folder
+from heptad.shared.locations import locate
 
 from .numerics.blocks import Block, at_pairs, on_grid, pack, unpack
 from .region import Region
@@ -130,7 +131,7 @@ class Solution:
 
 def load_solution(folder: PathLike) -> Solution:
     """Read a solution that `Solution.save` or `heptad pde solve --save` wrote."""
-    with open_folder(folder, KIND) as (config, arrays):
+    with open_folder(locate(folder), KIND) as (config, arrays):
         solution = Solution(
             **{name: config[name] for name in _PLAIN},
             _region=Region(

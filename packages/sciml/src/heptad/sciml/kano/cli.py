@@ -1,18 +1,18 @@
 """`heptad kano`. Each command imports what it needs when it runs, so that help is quick."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from heptad.shared import ComputationError, InputError
-from heptad.shared.command import Json, Plot, Seed, command_group, progress, report
+from heptad.shared import InputError
+from heptad.shared.command import DEMO_FOLDER, DemoOut, Json, Plot, Seed, command_group, option, progress, report
 from heptad.shared.files import atomic_write, check_outputs
 from heptad.shared.pictures import save_figure
+
+from ..messages import about
 
 if TYPE_CHECKING:
     from .hamiltonian import Hamiltonian
@@ -22,13 +22,11 @@ app = command_group("Learn an operator or a Hamiltonian from data, as a formula.
 
 
 def _key(content: str, default: str) -> Any:
-    return typer.Option(
-        metavar="KEY", help=f"The array of {content}.", show_default=default, rich_help_panel="The file"
-    )
+    return option("The file", f"The array of {content}.", default, metavar="KEY")
 
 
 def _stacked(purpose: str, default: str | bool = False) -> Any:
-    return typer.Option(help=purpose, show_default=default, rich_help_panel="Stacked layers, trained by gradients")
+    return option("Stacked layers, trained by gradients", purpose, default)
 
 
 X = Annotated[str | None, _key("points", "x")]
@@ -36,15 +34,14 @@ Y = Annotated[str | None, _key("points along a second axis", "y")]
 T = Annotated[str | None, _key("times", "t, tt or time")]
 Inputs = Annotated[str | None, _key("input functions", "inputs")]
 Outputs = Annotated[str | None, _key("output functions", "outputs")]
-Axes = Annotated[
-    str | None,
-    typer.Option(help="The order of the axes, spelt with s (samples), t, x and y.", rich_help_panel="The file"),
-]
-Length = Annotated[float | None, typer.Option(help="The period, in place of points.", rich_help_panel="The file")]
-Step = Annotated[float | None, typer.Option(help="The time step, in place of times.", rich_help_panel="The file")]
+Axes = Annotated[str | None, option("The file", "The order of the axes, spelt with s (samples), t, x and y.")]
+Length = Annotated[float | None, option("The file", "The period, in place of points.")]
+Step = Annotated[float | None, option("The file", "The time step, in place of times.")]
 Folder = Annotated[Path | None, typer.Option(metavar="MODEL", help="The folder to save the model in.")]
 Validation = Annotated[float, typer.Option(help="The last share of the data, never fitted.", show_default="1/6")]
-Device = Annotated[str, typer.Option(help="auto, cpu or cuda, for stacked layers. All else runs on the CPU.")]
+Device = Annotated[
+    str, typer.Option(help="auto, cpu, cuda, cuda:N or mps, for stacked layers. All else runs on the CPU.")
+]
 
 
 @app.command()
@@ -101,7 +98,7 @@ def fit(
     data = reading.read_trajectories(source) if moving else reading.read_pairs(source)
     learn = fitting.fit_trajectories if moving else fitting.fit
     began = time.perf_counter()
-    with _about(file), progress("Fitting") as update:
+    with about(file), progress("Fitting") as update:
         model = learn(
             *data, preset=preset, periodic=periodic, validation=validation, training=training, progress=update
         )
@@ -138,7 +135,7 @@ def apply(
     check_outputs([out, plot], inputs=[file])
     learnt = load_model(model)
     source = Source.open(file, {"x": x, "y": y, "inputs": inputs, "outputs": outputs}, axes=axes)
-    with _about(file):
+    with about(file):
         arrays, error = apply_to_file(learnt, source, duration, splines, device)
     with atomic_write(out) as stream:
         np.savez(stream, **arrays)  # type: ignore[arg-type]
@@ -182,7 +179,7 @@ def hamiltonian(
     source = Source.open(file, keys, axes=axes, length=length, dt=dt)
     data: dict[str, Any] = read_snapshots(source, use)
     began = time.perf_counter()
-    with _about(file), progress("Fitting") as update:
+    with about(file), progress("Fitting") as update:
         model = fit_hamiltonian(**data, validation=validation, progress=update)
     model = replace(model, notes=(*source.notes, *model.notes))
     _finish(model, "H", began, out, plot, {"supervision": model.supervision}, as_json)
@@ -190,7 +187,7 @@ def hamiltonian(
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the data and the picture.")] = Path("heptad-demo"),
+    out: DemoOut = DEMO_FOLDER,
     seed: Seed = 0,
     device: Device = "auto",
     plot: Plot = None,
@@ -215,14 +212,6 @@ def demo(
     record = {"parameters": model.parameters, "test_error": error, "picture": str(picture), "data": str(pairs)}
     rows = {"Synthetic pairs": pairs, "Unseen families": f"{error:.3g}", "Picture": picture}
     _finish(model, "Gf", began, None, picture, record, as_json, rows)
-
-
-@contextmanager
-def _about(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, ComputationError) as error:
-        raise type(error)(f"{file}: {str(error).removeprefix(f'{file}: ')}") from None
 
 
 def _check_outputs(file: Path, out: Path | None, plot: Path | None) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from heptad.shared import ComputationError, InputError
+from heptad.shared.devices import choose_device
 from heptad.shared.files import PathLike
 
 from .candidates import is_linear, operand
@@ -122,10 +123,10 @@ class Operator:
         if isinstance(splines, Layer):
             limits = splines.limits()
             return lambda f: out * splines(Batch(grid, f / into, limits))
-        from .network import build, pick_device, predict
+        from .network import build, predict
 
         network = build(self._grid, splines.layers, splines.width, splines.preset, splines.weights)
-        network.to(pick_device(device))
+        network.to(choose_device(device))
         return lambda f: out * predict(network, f / into, grid)
 
 

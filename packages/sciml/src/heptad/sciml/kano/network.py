@@ -140,15 +140,6 @@ def predict(network: Network, f: Array, grid: Grid) -> Array:
     return np.asarray(torch.cat(pieces).numpy(), float)
 
 
-def pick_device(name: str) -> torch.device:
-    try:
-        device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError):
-        raise InputError(f"the device {name!r} is not available; give auto, cpu or one such as cuda:0") from None
-    return device
-
-
 def uniform_bsplines(values: Tensor, intervals: int) -> Tensor:
     """Cubic B-splines on even knots over ±REACH, along axis 2. Beyond it they fade, and leave the base functions."""
     centres = torch.arange(-1, intervals + 2, device=values.device, dtype=values.dtype)[:, None]

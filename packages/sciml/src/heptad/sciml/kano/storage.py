@@ -5,6 +5,7 @@ from typing import Any
 
 from heptad.shared.files import PathLike
 from heptad.shared.folders import check_folder, open_folder, save_folder
+from heptad.shared.locations import locate
 
 from .grid import COORDINATES, WAVENUMBERS, Array, Axis, Grid
 from .hamiltonian import Hamiltonian
@@ -57,7 +58,7 @@ def save_model(model: Operator | Hamiltonian, folder: PathLike) -> None:
 
 def load_model(folder: PathLike) -> Operator | Hamiltonian:
     """Read what `save_model` or a command wrote."""
-    with open_folder(folder, KIND) as (config, arrays):
+    with open_folder(locate(folder), KIND) as (config, arrays):
         axes = tuple(_axis(**record) for record in config["axes"])
         known = {*COORDINATES[: len(axes)], *WAVENUMBERS[: len(axes)], "f", MODULUS}
         known |= {f"z{k}" for k in range(len(config.get("symbols", ())))}

@@ -9,9 +9,11 @@ import numpy as np
 import torch
 
 from heptad.shared import ComputationError, InputError
+from heptad.shared.devices import choose_device
+from heptad.shared.schedules import cosine
 
 from .model import Operator, Stack, Training, end_notes, reach
-from .network import Network, build, pick_device, predict
+from .network import Network, build, predict
 from .pairs import CHUNK, Pairs
 from .storage import check_destination, load_model, save_model
 
@@ -25,7 +27,7 @@ def train_stack(
 ) -> Operator:
     """Lower the mean relative L2 error, and keep the weights that are best on validation. Ctrl-C ends it early."""
     _check(pairs, options)
-    device = pick_device(options.device)
+    device = choose_device(options.device)
     best = _start(pairs, preset, options)
     stack = best._splines
     assert isinstance(stack, Stack)
@@ -72,7 +74,7 @@ def train_stack(
     try:
         while share < 1:
             for group in optimiser.param_groups:
-                group["lr"] = RATE * min((done - first + 1) / 20, 1) * (1 + math.cos(math.pi * share)) / 2
+                group["lr"] = RATE * min((done - first + 1) / 20, 1) * cosine(share)
             rows = torch.tensor(rng.choice(len(pairs), size, replace=False), device=device)
             residual = weights[rows] * (network(f[rows]) - g[rows])
             loss = (residual.flatten(1).square().mean(dim=1) + 1e-20).sqrt().mean()

@@ -1,35 +1,17 @@
 """Files that may be compressed, read a piece at a time: a table's text is many times the size of its counts."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import tempfile
-import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from heptad.shared.errors import InputError
+from heptad.shared.files import open_unpacked
 
 MOST_BYTES = 1 << 36
 LONGEST_LINE = 1 << 28
-_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open, b"BZh": bz2.open}
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        with path.open("rb") as raw:
-            openers = [opener for magic, opener in _OPENERS.items() if raw.peek(8).startswith(magic)]
-            with openers[0](raw) if openers else raw as stream:
-                yield stream
-    except (EOFError, lzma.LZMAError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{path}: the compressed data is damaged or cut short ({error})") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror or error}") from None
 
 
 def _check_length(path: Path, length: int) -> None:
@@ -39,7 +21,7 @@ def _check_length(path: Path, length: int) -> None:
 
 def beginning(path: Path) -> bytes:
     """Return the first bytes of a file's unpacked content."""
-    with _opened(path) as stream:
+    with open_unpacked(path) as stream:
         return bytes(stream.read(512))
 
 
@@ -48,7 +30,7 @@ def unpacked(path: Path) -> Iterator[Path]:
     """Give the path of the file's content, which is a temporary copy if the file is compressed."""
     with tempfile.TemporaryDirectory() as folder:
         plain = path
-        with _opened(path) as stream:
+        with open_unpacked(path) as stream:
             if not isinstance(stream, io.BufferedReader):
                 plain = Path(folder, "content")
                 with plain.open("wb") as copy:
@@ -66,7 +48,7 @@ def lines(path: Path) -> Generator[tuple[int, str], None, None]:
         encoding = "utf-16"
     elif start[:8].count(0) == 4:
         encoding = "utf-16-be" if start[0] == 0 else "utf-16-le"
-    with _opened(path) as stream, io.TextIOWrapper(stream, encoding, errors="surrogateescape") as text:
+    with open_unpacked(path) as stream, io.TextIOWrapper(stream, encoding, errors="surrogateescape") as text:
         length = 0
         try:
             for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE), ""), 1):

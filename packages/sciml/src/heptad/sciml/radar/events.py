@@ -5,22 +5,17 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
 
 from heptad.shared import InputError
+from heptad.shared.npy import read_header
 
 from .files import MAX_UNPACKED, OtherContent, decoding, unpacked
 from .grids import Grid, checked_shape
 from .source import Array, Options, Source, seconds
 
 PIXEL_KM = 2.0
-
-
-def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    first = np.lib.format.read_magic(stream) == (1, 0)
-    return (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(stream)
 
 
 def _load(path: Path, indices: Sequence[int]) -> Iterator[Array]:
@@ -39,7 +34,7 @@ def describe(path: Path, options: Options) -> Source:
             held = ", ".join(name.removesuffix(".npy") for name in archive.namelist()[:8])
             raise OtherContent(f"{path}: holds {held}, but an event has the arrays code and time")
         with archive.open("code.npy") as codes, archive.open("time.npy") as clock:
-            (shape, _, kind), (length, _, time_kind) = _header(codes), _header(clock)
+            (shape, _, kind), (length, _, time_kind) = read_header(codes), read_header(clock)
             if len(shape) != 3 or kind != np.uint8:
                 raise InputError(f"{path}: code is {kind} of shape {shape}, not uint8 (frames, rows, columns)")
             if math.prod(shape) > MAX_UNPACKED:

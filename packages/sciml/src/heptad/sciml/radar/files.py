@@ -1,9 +1,6 @@
 """Finding radar files, and telling their container from their first bytes."""
 
-import bz2
-import gzip
 import io
-import lzma
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -13,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from heptad.shared import InputError
-from heptad.shared.files import PathLike, read_bytes, uncompressed_name
+from heptad.shared.files import PathLike, opener_of, read_bytes, uncompressed_name
 
 Paths = PathLike | Iterable[PathLike]
 
 MAX_UNPACKED = 2 << 30
-_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"\xfd7zXZ": lzma.open, b"BZh": bz2.open}
 _CONTAINERS = {
     # HDF5 may follow a user block, and GRIB the heading of a WMO bulletin.
     "hdf5": rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n",
@@ -54,8 +50,7 @@ def decoding(name: object) -> Iterator[None]:
 
 def _opener(path: Path) -> Callable[..., Any] | None:
     with path.open("rb") as stream:
-        start = stream.read(6)
-    return next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
+        return opener_of(stream.read(10))
 
 
 def head(path: Path, size: int) -> bytes:

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from heptad.shared import InputError
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import Device, Json, Plot, Seed, note, progress, report
 from heptad.shared.files import check_outputs, uncompressed_name
+from heptad.shared.locations import model_files
 from heptad.shared.pictures import save_figure
 from heptad.shared.tables import write_table
 
-from .options import Cells, Device, Genes, Genome, Layer, Metadata, Units, cells_of
+from .options import Cells, Genes, Genome, Layer, Metadata, Units, cells_of
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -45,10 +46,6 @@ def _write(cells: "AnnData", model: "Model", out: Path, plot: Path | None) -> tu
     table = {"Cells": f"{out}: {cells.n_obs:,} × {cells.n_vars:,} genes, sampled and not measured"}
     table |= {"Types": ", ".join(f"{name} {count / cells.n_obs:.0%}" for name, count in kinds.items())} if kinds else {}
     return table, {"out": str(out), "cells": cells.n_obs, "genes": cells.n_vars, "cell_types": kinds}
-
-
-def _delimiter(path: Path) -> str:
-    return "\t" if uncompressed_name(path).suffix.lower() == ".tsv" else ","
 
 
 def deconvolve(
@@ -87,7 +84,6 @@ def deconvolve(
 ) -> None:
     """Split each bulk sample or spot into cells whose counts add up to it."""
     from ...matrices.files import input_files
-    from ..locations import model_files
 
     spread = None
     if proportions:
@@ -120,7 +116,7 @@ def deconvolve(
     for path, key in ((proportions, "proportions"), (spread, "proportions_sd")):
         if path:
             rows = ([name, *values] for name, *values in result.uns[key].round(6).fillna("").itertuples())
-            write_table(path, ["source", *trained.cell_types], rows, _delimiter(path))
+            write_table(path, ["source", *trained.cell_types], rows)
     if by_type and by_type.suffix.lower() == ".h5ad":
         write_h5ad(deconvolving.by_type(result), by_type)
     elif by_type:
@@ -129,7 +125,7 @@ def deconvolve(
             [*known, *x.toarray()[0].tolist()]
             for known, x in zip(added.obs.astype(object).fillna("").values.tolist(), added.X, strict=True)
         )
-        write_table(by_type, [*added.obs, *added.var_names], rows, _delimiter(by_type))
+        write_table(by_type, [*added.obs, *added.var_names], rows)
     sources = result.obs.groupby("source", observed=True)["thinned"].first()
     thinned = [str(name) for name in sources.index[sources]]
     table["Sums"] = f"{len(sources) - len(thinned):,} exact as given, {len(thinned):,} exact after thinning"
@@ -151,8 +147,6 @@ def sample(
     as_json: Json = False,
 ) -> None:
     """Draw new cells, with no sum to meet."""
-    from ..locations import model_files
-
     check_outputs([out, plot], inputs=model_files(model))
     from .. import sampling
     from ..model import load_model

@@ -1,19 +1,16 @@
 """`heptad counts demo`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, progress, report
+from heptad.shared.command import DEMO_FOLDER, DemoOut, Device, Json, Plot, Seed, progress, report
 from heptad.shared.files import check_outputs
 from heptad.shared.pictures import save_figure
 
-from .options import Device
-
 
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the picture and the cells.")] = Path("heptad-demo"),
+    out: DemoOut = DEMO_FOLDER,
     updates: Annotated[int, typer.Option(help="Updates to train for.")] = 1000,
     seed: Seed = 0,
     device: Device = "auto",

@@ -5,23 +5,37 @@ from typing import Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import (
+    Device,
+    Json,
+    ModelOut,
+    Plot,
+    Resume,
+    Seed,
+    Updates,
+    note,
+    note_stop,
+    option,
+    progress,
+    report,
+)
 from heptad.shared.devices import is_main
 from heptad.shared.files import check_outputs
-from heptad.shared.pictures import save_figure
+from heptad.shared.locations import model_files
+from heptad.shared.pictures import plot_losses, save_figure
 
-from .options import Cells, Device, Genes, Genome, Layer, Metadata, Units, cells_of
+from .options import Cells, Genes, Genome, Layer, Metadata, Units, cells_of
 
 HERE = ("file", "genes", "genome", "metadata", "layer", "plot", "as_json")
 
 
 def _option(purpose: str, default: str) -> Any:
-    return typer.Option(help=purpose, show_default=default, rich_help_panel="Settings")
+    return option("Settings", purpose, default)
 
 
 def train(
     file: Annotated[Path, typer.Argument(metavar="CELLS", help="Raw counts of cells or, with --from-sums, of spots.")],
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")],
+    out: ModelOut,
     label: Annotated[str | None, typer.Option(metavar="KEY", help="The column of cell types.")] = None,
     size: Annotated[str | None, typer.Option(metavar="KEY", help="A column such as the cells' areas.")] = None,
     from_sums: Annotated[bool, typer.Option("--from-sums", help="Each row is a sum of cells; learn by EM.")] = False,
@@ -34,8 +48,8 @@ def train(
     minutes: Annotated[
         float | None, typer.Option(help="Time to train for.", show_default="2; 28 passes over sums")
     ] = None,
-    updates: Annotated[int | None, typer.Option(help="A fixed number of updates, so that a run repeats.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on from --out, with the same options.")] = False,
+    updates: Updates = None,
+    resume: Resume = False,
     preset: Annotated[str, _option("small or paper.", "small")] = "small",
     max_genes: Annotated[int, _option("The most genes in the denoiser.", "3000")] = 3000,
     rate: Annotated[float | None, _option("Of births and of deaths.", "1")] = None,
@@ -55,7 +69,6 @@ def train(
     """Train on single cells, or on sums alone."""
     given: dict[str, Any] = {name: value for name, value in locals().items() if name not in HERE}
     from ...matrices.files import input_files
-    from ..locations import model_files
 
     check_outputs([plot, *model_files(out)], inputs=[*input_files(file), units, metadata])
     from ...matrices import read_counts
@@ -72,12 +85,9 @@ def train(
     run, weights = model.training, sum(p.numel() for p in model._denoiser.parameters())
     for text in run["notes"]:
         note(text)
-    if run["stopped"] == "interrupt":
-        note("Stopped early. The best model so far is saved, and --resume goes on.")
+    note_stop(run["stopped"])
     if plot:
-        from ..plots import plot_training
-
-        save_figure(plot_training(run["history"]), plot)
+        save_figure(plot_losses(run["history"], run["best_update"], "energy score"), plot)
     table = {
         "Model": f"{out}, {weights:,} weights for {len(model.genes):,} {'positions' if along else 'genes'}",
         "Cell types": ", ".join(model.cell_types) or "none",

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from heptad.shared import InputError
+from heptad.shared.command import option
 
 
 def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Reading", show_default=False)
+    return option("Reading", text, metavar=metavar)
 
 
 Layer = Annotated[str | None, _option("NAME|raw", "Where an .h5ad or loom file keeps its counts.")]
@@ -24,7 +25,6 @@ Units = Annotated[
     Path | None,
     typer.Option(metavar="FILE.csv", help="A row for each cell, whose column spot or source names its sum."),
 ]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 
 
 def cells_of(text: str | None) -> int | str | None:

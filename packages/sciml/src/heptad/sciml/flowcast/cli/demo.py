@@ -1,17 +1,15 @@
 """`heptad flowcast demo`."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, progress, report
+from heptad.shared.command import DEMO_FOLDER, DemoOut, Device, Json, Plot, Seed, progress, report
 from heptad.shared.files import check_outputs
 from heptad.shared.pictures import save_figure
 
 from .forecasts import score_rows
-from .options import Device
 
 EVENTS, FRAMES, SIZE = 8, 30, 96
 SETTINGS = {
@@ -25,7 +23,7 @@ SETTINGS = {
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="The folder for the picture and the nowcast.")] = Path("heptad-demo"),
+    out: DemoOut = DEMO_FOLDER,
     updates: Annotated[int, typer.Option(help="Updates of each stage.")] = 400,
     seed: Seed = 0,
     device: Device = "auto",

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from heptad.shared import InputError
-from heptad.shared.command import PICTURE_FORMATS, Json, Plot, Seed, progress, report
+from heptad.shared.command import PICTURE_FORMATS, Device, Json, Plot, Seed, progress, report
 from heptad.shared.files import check_outputs
+from heptad.shared.locations import model_files
 from heptad.shared.pictures import save_figure
 
-from .options import Device, numbers, tell
+from .options import numbers, tell
 from .reading import Event, Files, Interval, PixelKm, Unit, Variable, Zr, reading
 
 if TYPE_CHECKING:
@@ -59,7 +60,6 @@ def predict(
     options |= {"event": event, "members": members, "steps": steps}
     options |= {"thresholds": numbers("--thresholds", thresholds), "amounts": numbers("--amounts", amounts)}
     from ...radar.scans import radar_files
-    from ..locations import model_files
     from ..products import is_nowcast, write_nowcast
 
     # The last run's nowcast may lie in the folder of the scans.
@@ -144,7 +144,6 @@ def verify(
     options |= {"members": members, "steps": steps, "lead": lead}
     options |= {"every": every, "thresholds": numbers("--thresholds", thresholds), "with_steps": with_steps}
     from ...radar.scans import radar_files
-    from ..locations import model_files
 
     check_outputs([plot], inputs=[*radar_files(files), *model_files(model)])
     from .. import verifying

@@ -5,28 +5,40 @@ from typing import Annotated, Any
 
 import typer
 
-from heptad.shared.command import Json, Plot, Seed, note, progress, report
+from heptad.shared.command import (
+    Device,
+    Json,
+    ModelOut,
+    Plot,
+    Resume,
+    Seed,
+    note_stop,
+    option,
+    progress,
+    report,
+)
 from heptad.shared.devices import is_main
 from heptad.shared.files import check_outputs
+from heptad.shared.locations import model_files
 from heptad.shared.pictures import save_figure
 
-from .options import Device, tell
+from .options import tell
 from .reading import Files, Interval, PixelKm, Unit, Variable, Zr, reading
 
 
 def _option(purpose: str, default: str) -> Any:
-    return typer.Option(help=purpose, show_default=default, rich_help_panel="Settings")
+    return option("Settings", purpose, default)
 
 
 def train(
     files: Files,
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")],
+    out: ModelOut,
     validation: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Scans to validate on.", show_default="some of the series")
     ] = None,
     minutes: Annotated[float | None, typer.Option(help="Time to train both stages for.", show_default="10")] = None,
     updates: Annotated[int | None, typer.Option(help="A fixed number for each stage, so that a run repeats.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on from --out, with the same options.")] = False,
+    resume: Resume = False,
     autoencoder: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="Take the first stage from a model.")
     ] = None,
@@ -60,7 +72,6 @@ def train(
     }
     given |= reading(unit, interval, pixel_km, variable, zr) | {"validation": validation or None}
     from ...radar.scans import radar_files
-    from ..locations import model_files
 
     inputs = [*radar_files([*files, *(validation or ())]), *model_files(autoencoder)]
     check_outputs([plot, *model_files(out)], inputs=inputs)
@@ -72,8 +83,7 @@ def train(
         return
     run, weights = model.training, sum(p.numel() for p in model._stages.parameters())
     tell(run["notes"], run["skipped"])
-    if run["stopped"] == "interrupt":
-        note("Stopped early. The best model so far is saved, and --resume goes on.")
+    note_stop(run["stopped"])
     if plot:
         from ..plots import plot_training
 

@@ -1,15 +1,11 @@
 """Options and messages that several commands of `heptad flowcast` share."""
 
 from collections.abc import Sequence
-from typing import Annotated
-
-import typer
 
 from heptad.shared import InputError
 from heptad.shared.command import note
 
 SHOWN = 12
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 
 
 def numbers(option: str, text: str) -> list[float]:

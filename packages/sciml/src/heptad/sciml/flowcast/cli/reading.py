@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from heptad.shared import InputError
+from heptad.shared.command import option
 
 
 def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Reading", show_default=False)
+    return option("Reading", text, metavar=metavar)
 
 
 Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Radar files, or folders of them, in any order.")]
