@@ -59,6 +59,16 @@ def test_padding_adds_no_loss(expert):
     assert (torch.autograd.grad(loss, outputs)[0].abs().sum((1, 3)) > 0).tolist() == real.tolist()
 
 
+def test_the_losses_of_shares_add_up_to_the_batch(expert):
+    p, c, actions = torch.randn(5, 4, 16), torch.randn(5, 1, 8), torch.randn(5, 3, 2)
+    real = torch.arange(3) < torch.tensor([[1], [1], [3], [3], [2]])
+
+    def loss(share):
+        return expert.loss(p[share], c[share], actions, real, 4, share, torch.Generator().manual_seed(0))
+
+    torch.testing.assert_close(0.4 * loss(slice(2)) + 0.6 * loss(slice(2, 5)), loss(slice(5)))
+
+
 def test_two_ways_round_an_obstacle_are_both_drawn_and_never_their_mean():
     expert = Expert(Design(perceptual=16, width=32, chunk=1, depth=1), 8, 1)
     optimizer, p, c = torch.optim.Adam(expert.parameters(), 5e-3), torch.zeros(64, 1, 16), torch.zeros(64, 1, 8)

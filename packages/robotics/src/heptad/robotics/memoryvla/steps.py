@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from heptad.shared.devices import Processes
 from heptad.shared.errors import InputError
 from heptad.shared.soap import Soap
 from heptad.shared.training import Batch
@@ -19,7 +20,7 @@ from .acting import Sampling
 from .corpus import Corpus, Index
 from .model import Model
 from .open_loop import predict_chunks
-from .scaling import chunks_of, to_unit
+from .scaling import Array, chunks_of, to_unit
 
 PRETRAINED_RATE = 2e-5
 VALIDATION_EPISODES, VALIDATION_FRAMES = 24, 600
@@ -79,21 +80,16 @@ class Learner:
     def step(self, batch: Batch) -> Tensor:
         model, corpus, rng = self.model, self.corpus, np.random.default_rng(batch.seed)
         whole = [self.fitted[k % len(self.fitted)] for k in batch.whole.tolist()]
-        episodes, frames = whole[batch.share], np.array([self._frames(k, rng) for k in whole])[batch.share]
-        shifts = rng.integers(-self.recipe.shift, self.recipe.shift + 1, (len(whole), 2))[batch.share]
-        others = rng.choice(self.fitted, (len(whole), 2))[batch.share]
-        p, c = corpus.fused(model, episodes, frames, partial(self._disturbed, shifts, others))
-        chunks, real = zip(
-            *(
-                chunks_of(corpus.actions[k], at, model.design.chunk, model.robot.stride)
-                for k, at in zip(episodes, frames, strict=True)
-            ),
-            strict=True,
-        )
-        state = np.concatenate([corpus.states[k][at] for k, at in zip(episodes, frames, strict=True)])
-        targets = model.scaling.encode(np.concatenate(chunks), state), np.concatenate(real)
-        actions, mask = (torch.as_tensor(x, device=batch.device) for x in targets)
-        loss = model.network.expert.loss(p, c, actions, mask, self.recipe.draws)
+        frames, share = np.array([self._frames(k, rng) for k in whole]), batch.share
+        shifts = rng.integers(-self.recipe.shift, self.recipe.shift + 1, (len(whole), 2))[share]
+        others = rng.choice(self.fitted, (len(whole), 2))[share]
+        with batch.pooled(model.network):
+            p, c = corpus.fused(model, whole[share], frames[share], partial(self._disturbed, shifts, others))
+        actions, real = (torch.as_tensor(x, device=batch.device) for x in self._targets(whole, frames))
+        rows = slice(share.start * self.recipe.frames, share.stop * self.recipe.frames)
+        # The loop seeds torch anew for each update and process. All draw the batch's noise from rank 0's seed.
+        generator = torch.Generator(batch.device).manual_seed(Processes(batch.device).from_main(torch.initial_seed()))
+        loss = model.network.expert.loss(p, c, actions, real, self.recipe.draws, rows, generator)
         torch.autograd.backward(loss)
         self.losses[batch.update + 1] = loss.item()
         return loss
@@ -104,6 +100,13 @@ class Learner:
         errors = [self.model.scaling.errors(part.predicted, part.recorded)[part.real] for part in found]
         error = float(np.concatenate(errors).mean())
         return {"score": -error, "chunk_error": error}
+
+    def _targets(self, episodes: Sequence[int], frames: Index) -> tuple[Array, NDArray[np.bool_]]:
+        """Return the scaled chunks at each episode's frames, and which of their actions are no padding."""
+        model, corpus, pairs = self.model, self.corpus, list(zip(episodes, frames, strict=True))
+        found = [chunks_of(corpus.actions[k], at, model.design.chunk, model.robot.stride) for k, at in pairs]
+        chunks, real = map(np.concatenate, zip(*found, strict=True))
+        return model.scaling.encode(chunks, np.concatenate([corpus.states[k][at] for k, at in pairs])), real
 
     def _frames(self, episode: int, rng: np.random.Generator) -> Index:
         """Choose the frames to learn from. Decisions are rare beside waiting and moving on, so they are favoured."""

@@ -48,19 +48,32 @@ class Expert(nn.Module):
         output: Tensor = self.out(self.norm(x[:, :, 1:]))
         return output
 
-    def loss(self, p: Tensor, c: Tensor, actions: Tensor, real: Tensor, draws: int) -> Tensor:
-        """The mean squared error for tokens p (F, N, ·) and c (F, 1, ·), over the `real` (F, T) actions (F, T, A)."""
+    def loss(
+        self,
+        p: Tensor,
+        c: Tensor,
+        actions: Tensor,
+        real: Tensor,
+        draws: int,
+        share: slice = slice(None),
+        generator: torch.Generator | None = None,
+    ) -> Tensor:
+        """The mean squared error over the `real` (F, T) actions (F, T, A) of a batch.
+
+        The tokens p (·, N, ·) and c (·, 1, ·) may be those of the frames `share` alone. The shares' losses, weighted by
+        their sizes, then add up to the batch's, if their generators start alike.
+        """
         shape, device = (len(actions), draws), actions.device
+        places = torch.rand(shape, device=device, generator=generator)[share]
+        noise = torch.randn(*shape, *actions.shape[1:], device=device, dtype=actions.dtype, generator=generator)[share]
+        dropped = torch.rand(*shape, 1, device=device, generator=generator)[share] < DROPPED
         # Each frame gets one level from each of `draws` equal ranges.
-        levels = ((torch.arange(draws, device=device) + torch.rand(shape, device=device)) * (LEVELS / draws)).long()
-        levels.clamp_(max=LEVELS - 1)
-        noise = torch.randn(*shape, *actions.shape[1:], device=device, dtype=actions.dtype)
-        noisy, wanted = noised(actions[:, None], noise, levels, self.prediction)
-        dropped = torch.rand(*shape, 1, device=device) < DROPPED
+        levels = ((torch.arange(draws, device=device) + places) * (LEVELS / draws)).long().clamp(max=LEVELS - 1)
+        noisy, wanted = noised(actions[share, None], noise, levels, self.prediction)
         condition = torch.where(dropped, self.cognitive(self.null), self.cognitive(c))
         condition = condition + self.level(torch.arange(LEVELS, device=device))[levels]
         errors: Tensor = (self(noisy, condition, self._sources(p)) - wanted).square().mean((1, 3))
-        return (errors * real).sum() / real.sum()
+        return (errors * real[share]).sum() / (real.sum() * (len(errors) / len(actions)))
 
     def sample(self, p: Tensor, c: Tensor, noise: Tensor, steps: int, guidance: float) -> Tensor:
         """Turn noise (F, D, T, A) into as many chunks, by out = out_null + guidance·(out_c − out_null)."""
