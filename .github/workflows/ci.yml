@@ -20,6 +20,8 @@ jobs:
         target: [test, demo, build]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # a test installs an earlier release
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}

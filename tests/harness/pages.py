@@ -13,8 +13,8 @@ from heptad.shared import budgets
 from heptad.shared.cli import main
 
 BLOCK = re.compile(r"^```(\w+) ?(.*)\n((?s:.*?))^```", re.MULTILINE)
-# Installing and the demos have tests of their own. The others start or need other machines.
-ELSEWHERE = re.compile(r"(uv )?pip |make |source |heptad \w+ demo\s*(#|$)|(torchrun|accelerate|dask|sbatch) ")
+# Installing, the demos and torchrun have tests of their own.
+ELSEWHERE = re.compile(r"(uv )?pip |make |source |heptad \w+ demo\s*(#|$)|torchrun ")
 OUTPUTS = ("--out", "--plot", "--save", "--video")
 
 
