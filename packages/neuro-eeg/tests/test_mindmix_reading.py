@@ -1,5 +1,6 @@
 """Pairing EEG with sound, recognising repeated audio, and splitting."""
 
+import re
 import sys
 from dataclasses import replace
 
@@ -24,6 +25,7 @@ from heptad.neuro_eeg.mindmix.tallies import questions, shifts
 from heptad.neuro_eeg.preparation import Reading
 from heptad.neuro_eeg.recordings import read_trials
 from heptad.shared import InputError
+from heptad.shared.extras import install_command
 
 SMALL, CLOCK = design_of("small"), Clock(64, 1280)
 ENVELOPE, OTHER = (syllables(20, np.random.default_rng(seed)) for seed in range(2))
@@ -112,7 +114,7 @@ def test_a_tone_lies_in_its_mel_band():
 
 def test_without_transformers_the_message_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(InputError, match=r"pip install .*neuro-eeg\[wav2vec2\]"):
+    with pytest.raises(InputError, match=re.escape(install_command("neuro-eeg", "wav2vec2"))):
         Sounds(design_of("paper")).read((voiced(ENVELOPE[:64], 150), 8000), None, CLOCK)
 
 

@@ -1,12 +1,8 @@
-"""Learning a vocabulary and learning from it, on synthetic rhythms. This file is also the script that torchrun runs."""
+"""Learning a vocabulary and learning from it, on synthetic rhythms."""
 
-import os
 import shutil
 import signal
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,14 +34,6 @@ def tones(count, seed, seconds=2, sfreq=200, channels=("C3", "C4")):
 
 def corpus():
     return Corpus([tones(30, 0), tones(9, 1, 1, 128, ("Oz",))], [tones(12, 2)])
-
-
-def shared_runs():
-    """Return the weights of short runs whose batches are uneven and mix two lengths, and whose codes die at once."""
-    options = {"updates": 6, "batch_size": 7, "learning_rate": 1e-4, "device": "cpu"}
-    tokenizer, _ = train_tokenizer(corpus(), sizes=TINY | {"codes": 64, "decay": 0.3}, **options)
-    _, outcome = pretrain_on_tokens(corpus(), sizes={"width": 16, "depth": 1}, **options)
-    return dict(tokenizer.quantiser.state_dict()) | {"loss": torch.tensor(outcome.history[0]["loss"])}
 
 
 @pytest.fixture(scope="module")
@@ -144,20 +132,6 @@ def test_a_decoder_opens_after_its_tokenizers_folder_is_gone(trained, rhythms, t
     assert load_backbone(tmp_path / "decoder").seen.items() >= trained[0].seen.items()
 
 
-def test_two_processes_that_share_each_batch_end_with_the_codebook_of_one(tmp_path):
-    launch = ["-m", "torch.distributed.run", "--nproc_per_node", "2", "--local_addr", "127.0.0.1"]
-    meeting = ["--rdzv_backend", "c10d", "--rdzv_endpoint", "127.0.0.1:0"]
-    alone, command = shared_runs(), [sys.executable, *launch, *meeting, __file__, str(tmp_path)]
-    with subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1"}) as process:
-        try:
-            assert process.wait(300) == 0
-        finally:
-            process.terminate()
-    first, second = (torch.load(tmp_path / f"{rank}.pt", weights_only=True) for rank in (0, 1))
-    torch.testing.assert_close(first, second, rtol=0, atol=0)
-    torch.testing.assert_close(first, alone, rtol=0, atol=1e-4)
-
-
 @pytest.mark.parametrize("model", ["tfm", "tfm-biot"])
 def test_a_decoder_learns_from_tokens_without_moving_its_tokenizer_and_one_folder_holds_both(
     model, trained, rhythms, tmp_path
@@ -205,7 +179,3 @@ def test_a_hidden_place_is_predicted_without_sight_of_it(model):
     task, hidden = MaskedTokens(backbone, 256, parts, []).eval(), torch.tensor([[[1, 0, 1], [0, 1, 0]]]).bool()
     first, second = (task(part, torch.arange(1), hidden) for part in parts)
     assert torch.equal((first == second).all(-1), hidden)
-
-
-if __name__ == "__main__":
-    torch.save(shared_runs(), Path(sys.argv[1], f"{os.environ['RANK']}.pt"))

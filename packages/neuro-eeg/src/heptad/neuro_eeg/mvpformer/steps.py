@@ -17,7 +17,7 @@ from ..scores import score
 from ..trials import TRAIN, VALIDATION
 from .corpus import IGNORED, Corpus
 from .model import Model
-from .network.contrast import contrast, within
+from .network.contrast import contrast, draw_distractors, within
 from .network.tokens import log_amplitudes
 from .scoring import AT_ONCE, Stream, channels_for, levels_for, segments
 from .windows import narrowed
@@ -80,29 +80,45 @@ class Learner:
 
     def step(self, batch: Batch) -> Tensor:
         """Draw every class equally often. Examples of different shapes pass through the network in turn."""
-        rng, network = np.random.default_rng(batch.seed), self.model.network
+        rng = np.random.default_rng(batch.seed)
         kinds = (rng.integers(len(self.fitted)) + np.arange(len(batch.whole))) % len(self.fitted)
         numbers = [int(rng.choice(self.fitted[kind])) for kind in kinds]
         most = self.keep
         if self.recipe.vary and not self.model.channels and rng.random() < THINNED:
             widest = max(self.corpus.groups[self.corpus.owners[n]].found.live.sum() for n in numbers)
             most = int(np.exp(rng.uniform(0, np.log(1 + min(most, widest)))))
-        drawn = list(zip(numbers, rng.integers(1 << 31, size=len(numbers)).tolist(), strict=True))[batch.share]
+        drawn = list(zip(numbers, rng.integers(1 << 31, size=len(numbers)).tolist(), strict=True))
+        # Distractors come from the whole batch, so in pre-training every process cuts all of it.
+        drawn, ask = (drawn[batch.share], self._class_logits) if self.model.classes else (drawn, self._token_logits)
         total = torch.zeros(())
-        for part in _stacked([self._crop(number, most, np.random.default_rng(seed)) for number, seed in drawn]):
-            x, levels, labels = (tensor.to(batch.device) for tensor in (part.x, part.levels, part.labels))
-            if self.model.classes:
-                logits, last = network(x, levels), -1 if self.design.indexing == "published" else 0
-                logits, labels = logits[:, last:], labels[:, last:]
-            else:
-                tokens = network.tokens(x, levels)
-                logits = contrast(network.head(network.decoder(tokens)), tokens)
-                labels = labels[:, 1:, None].clamp(max=0).expand(logits.shape[:3])
+        for logits, labels in ask([self._crop(n, most, np.random.default_rng(seed)) for n, seed in drawn], batch):
             losses = nn.functional.cross_entropy(logits.flatten(0, -2), labels.flatten(), reduction="none")
-            loss = losses.mean() * len(x) / len(drawn)
+            loss = losses.mean() * len(logits) / len(batch.indices)
             torch.autograd.backward(loss)
             total += loss.item()
         return total
+
+    def _class_logits(self, share: list[Examples], batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the logits and the labels of the examples of each shape."""
+        last = -1 if self.design.indexing == "published" else 0
+        for _, part in _stacked(share):
+            x, levels, labels = (tensor.to(batch.device) for tensor in (part.x, part.levels, part.labels))
+            yield self.model.network(x, levels)[:, last:], labels[:, last:]
+
+    def _token_logits(self, whole: list[Examples], batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the same for this process's examples, in which the first choice is the next token."""
+        network, generator = self.model.network, torch.Generator().manual_seed(batch.seed)
+        for places, part in _stacked(whole):
+            pool, drawn = draw_distractors(part.x.shape[:3], generator)
+            if not (own := [row for row, place in enumerate(places) if place in range(len(whole))[batch.share]]):
+                continue
+            example, segment, channel = torch.unravel_index(pool, part.x.shape[:3])
+            others = part.x[example, segment, channel, None, None], part.levels[example, channel, None]
+            pooled = network.tokens(*(tensor.to(batch.device) for tensor in others)).flatten(0, 2)
+            x, levels, labels = (tensor[own].to(batch.device) for tensor in (part.x, part.levels, part.labels))
+            tokens = network.tokens(x, levels)
+            logits = contrast(network.head(network.decoder(tokens)), tokens, (pooled, drawn[own]))
+            yield logits, labels[:, 1:, None].clamp(max=0).expand(logits.shape[:3])
 
     def _crop(self, number: int, most: int, rng: np.random.Generator) -> Examples:
         """Take a context from any sample on, and some channels in their order."""
@@ -136,7 +152,7 @@ class Learner:
         chosen = np.concatenate([numbers[:: -(-len(numbers) // most)] for numbers in kinds])
         chosen, size = np.random.default_rng(0).permutation(chosen), max(1, AT_ONCE // (tokens * self.design.width))
         for start in range(0, len(chosen), size):
-            yield from _stacked([self._whole(number) for number in chosen[start : start + size].tolist()])
+            yield from (part for _, part in _stacked([*map(self._whole, chosen[start : start + size].tolist())]))
 
     def _whole(self, number: int) -> Examples:
         (signals, labels), found = self.corpus.example(number), self.corpus.groups[self.corpus.owners[number]].found
@@ -185,7 +201,9 @@ class Learner:
         return {"score": -means["loss"], **means}
 
 
-def _stacked(examples: list[Examples]) -> Iterator[Examples]:
+def _stacked(examples: list[Examples]) -> Iterator[tuple[list[int], Examples]]:
+    """Yield the places of the examples of each shape, and those examples as one."""
     for shape in dict.fromkeys(example.x.shape for example in examples):
-        alike = [example for example in examples if example.x.shape == shape]
-        yield Examples(*(torch.cat([getattr(one, name) for one in alike]) for name in ("x", "levels", "labels")))
+        places = [place for place, example in enumerate(examples) if example.x.shape == shape]
+        parts = ([getattr(examples[place], name) for place in places] for name in ("x", "levels", "labels"))
+        yield places, Examples(*map(torch.cat, parts))

@@ -255,7 +255,13 @@ class NeuralDecoder(Decoder):
         outcome = train(
             model,
             supervised_step(
-                forward, inputs, targets, objective, mixup=recipe.mixup * signals, augment=self.augment and signals
+                model,
+                forward,
+                inputs,
+                targets,
+                objective,
+                mixup=recipe.mixup * signals,
+                augment=self.augment and signals,
             ),
             optimizer=torch.optim.AdamW(parameter_groups(network, recipe), fused=place.type != "mps"),
             samples=len(inputs),

@@ -2,8 +2,10 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from torch.nn import functional
 from heptad.shared.training import Batch, cosine
 
 from ..backbone import Backbone, Recipe
+from ..rhop.classifier import Standardise
 from .heads import Head
 
 MIXUP_PROBABILITY = 0.9
@@ -116,7 +119,34 @@ def decaying_weights(model: nn.Module) -> set[int]:
     return {id(parameter) for part in parts for parameter in part.parameters() if parameter.ndim > 1}
 
 
+class _Average(torch.autograd.Function):
+    """The mean over the processes, by their shares. The loss is such a mean too, so gradients return the same way."""
+
+    @staticmethod
+    def forward(ctx: Any, batch: Batch, own: Tensor) -> Tensor:
+        ctx.batch = batch
+        batch.mean(mean := own.clone())
+        return mean
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        ctx.batch.mean(mean := gradients[0].clone())
+        return None, mean
+
+
+@contextmanager
+def _whole_batch_statistics(model: nn.Module, batch: Batch) -> Iterator[None]:
+    """Let batch norms and a pooled head's standardisation see the shares of all processes."""
+    with ExitStack() as stack:
+        stack.enter_context(batch.pooled(model))
+        for layer in model.modules():
+            if isinstance(layer, Standardise):
+                stack.enter_context(layer.sharing(len(batch.whole), partial(_Average.apply, batch)))
+        yield
+
+
 def supervised_step(
+    model: nn.Module,
     forward: Callable[[Tensor], Tensor],
     inputs: Tensor,
     targets: Tensor,
@@ -125,7 +155,7 @@ def supervised_step(
     mixup: float,
     augment: bool,
 ) -> Callable[[Batch], Tensor]:
-    """Return the step of the shared loop. Its draws are for the whole batch, so any number of processes agree."""
+    """Return the loop's step, in which `forward` runs `model`. Draws are for the whole batch, so processes agree."""
 
     def step(batch: Batch) -> Tensor:
         generator = np.random.default_rng(batch.seed)
@@ -136,7 +166,8 @@ def supervised_step(
         if mixup and generator.random() < MIXUP_PROBABILITY:
             share, others = float(generator.beta(mixup, mixup)), wanted.flip(0)
             signals = share * signals + (1 - share) * signals.flip(0)
-        outputs = forward(signals[batch.share].to(batch.device))
+        with _whole_batch_statistics(model, batch):
+            outputs = forward(signals[batch.share].to(batch.device))
         loss = share * objective.loss(outputs, wanted[batch.share])
         if share < 1:
             loss = loss + (1 - share) * objective.loss(outputs, others[batch.share])

@@ -44,7 +44,7 @@ class WholeNetwork(Backbone):
             with warnings.catch_warnings(action="ignore"):
                 kind = getattr(braindecode.models, NETWORKS[model])
                 self.network: nn.Module = kind(**sizes, sfreq=shape.sfreq, **self.settings["options"])
-        except (RuntimeError, TypeError, ValueError) as error:
+        except (AttributeError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{model} cannot be built for trials of {shape.samples} samples: {error}") from None
         for layer in self.network.modules():
             if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) and layer.momentum:

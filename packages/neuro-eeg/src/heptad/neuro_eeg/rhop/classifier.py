@@ -1,5 +1,8 @@
 """Step 5: one linear layer on the summary y₀ and the standardised descriptor g."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 
@@ -24,6 +27,16 @@ class Standardise(nn.Module):
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("variance", torch.ones(features))
         self.register_buffer("seen", torch.zeros(()))
+        self._whole: tuple[int, Callable[[Tensor], Tensor]] | None = None
+
+    @contextmanager
+    def sharing(self, trials: int, average: Callable[[Tensor], Tensor]) -> Iterator[None]:
+        """Within the block, a batch is a share of `trials`, and `average` turns a share's mean into that of all."""
+        self._whole = trials, average
+        try:
+            yield
+        finally:
+            self._whole = None
 
     def hold(self, examples: Tensor | None = None) -> None:
         """Stop following the batches. Keep the statistics of `examples`, or else the present ones."""
@@ -40,14 +53,15 @@ class Standardise(nn.Module):
         """Return the same shape."""
         mean, variance = self.mean, self.variance
         if self.training and len(x):
-            share, centre = len(x) / (self.seen + len(x)), x.mean(0)
-            shift, spread = centre - mean, (x - centre).square().mean(0)
+            trials, average = self._whole or (len(x), lambda own: own)
+            share, centre = trials / (self.seen + trials), average(x.mean(0))
+            shift, spread = centre - mean, average((x - centre).square().mean(0))
             variance = (1 - share) * (variance.clone() + share * shift.square()) + share * spread
             mean = mean + share * shift
             with torch.no_grad():
                 self.mean.copy_(mean)
                 self.variance.copy_(variance)
-                self.seen.copy_(self.seen.maximum((self.seen + len(x)).clamp(max=MEMORY)))
+                self.seen.copy_(self.seen.maximum((self.seen + trials).clamp(max=MEMORY)))
         return (x - mean) * _scale(mean, variance)
 
 

@@ -1,5 +1,7 @@
 """Pre-training: the output at (t, c) must pick the token of (t + 1, c) from among others."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -8,16 +10,26 @@ DISTRACTORS, TEMPERATURE = 30, 0.1
 POOL = 256
 
 
-def contrast(predicted: Tensor, tokens: Tensor) -> Tensor:
+def draw_distractors(tokens: Sequence[int], generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
+    """For a batch of (B, T, C) tokens, return the flat places of a pool, and (B, T − 1, C, 30) places in that pool."""
+    batch, segments, channels = tokens
+    pool = torch.randperm(batch * segments * channels, generator=generator)[:POOL]
+    return pool, torch.randint(len(pool), (batch, segments - 1, channels, DISTRACTORS), generator=generator)
+
+
+def contrast(predicted: Tensor, tokens: Tensor, distractors: tuple[Tensor, Tensor] | None = None) -> Tensor:
     """Return (B, T − 1, C, 31): cosine over temperature with the next token, and then with 30 others of the batch.
 
-    A distractor that equals the target, as the tokens of flat channels do, gets −∞.
+    `distractors` are a pool's tokens and the places in it, where these rows are only a share of the batch. One that
+    equals the target, as the tokens of flat channels do, gets −∞.
     """
-    guesses, tokens = (nn.functional.normalize(part, dim=-1) for part in (predicted[:, :-1], tokens))
-    targets = tokens[:, 1:].flatten(0, 2)
-    pool = tokens.flatten(0, 2)
-    pool = pool[torch.randperm(len(pool), device=pool.device)[:POOL]]
-    drawn = torch.randint(len(pool), (len(targets), DISTRACTORS), device=pool.device)
+    if distractors is None:
+        places, drawn = draw_distractors(tokens.shape[:3])
+        distractors = tokens.flatten(0, 2)[places], drawn
+    guesses, targets, pool = (
+        nn.functional.normalize(part, dim=-1) for part in (predicted[:, :-1], tokens[:, 1:], distractors[0])
+    )
+    targets, drawn = targets.flatten(0, 2), distractors[1].flatten(0, 2).to(pool.device)
     same = (targets.detach() @ pool.detach().T).gather(1, drawn) > 1 - 1e-6
     others = (guesses.flatten(0, 2) @ pool.T).gather(1, drawn).masked_fill(same, -torch.inf)
     own = (guesses.flatten(0, 2) * targets).sum(1, keepdim=True)
