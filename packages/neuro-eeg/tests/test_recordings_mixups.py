@@ -201,6 +201,8 @@ def test_a_row_for_a_file_that_exists_does_not_label_its_namesake(tmp_path):
     [
         (["Sub01_a.npz", "sub_1_b.npz", "sub2_a.npz"], {}, ["Sub01", "sub2"]),
         (["day_s1/subject1.npz", "day_s1/subject2.npz"], {}, ["subject1", "subject2"]),
+        (["chb01/chb01_03.npz", "chb01/chb01_04.npz", "chb17/chb17a_03.npz"], {}, ["chb01", "chb17"]),
+        (["PN00-1.npz", "PN00-2.npz", "PN10-4.5.6.npz"], {}, ["PN00", "PN10"]),
         (["s1.npz", "s2.npz"], {"subject": 1}, ["1"]),
     ],
 )

@@ -10,6 +10,7 @@ from heptad.shared import ComputationError, InputError
 from heptad.shared.cli import printable
 from heptad.shared.command import Device, Json, Plot, Seed, note, option, progress, report
 from heptad.shared.files import check_outputs
+from heptad.shared.jobs import Jobs, Scheduler
 
 from ..catalogue import BACKBONES, CLASSICAL, NETWORKS
 from ..preparation import Preparation, Reading
@@ -37,7 +38,8 @@ def benchmark(
     ] = "protocol",
     epochs: Annotated[int | None, option("Fits", "Epochs of every network.", "each one's own", min=1)] = None,
     seeds: Annotated[int, option("Fits", "Average each random decoder over this many seeds.", True, min=1)] = 1,
-    jobs: Annotated[int, option("Fits", "Fits that run at once. -1 is one on each core.", True, min=-1)] = 1,
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
     threads: Annotated[int, option("Fits", "Threads of each fit.", True, min=1)] = 1,
     seed: Seed = 0,
     device: Device = "auto",
@@ -75,6 +77,7 @@ def benchmark(
                 seed=seed,
                 seeds=seeds,
                 jobs=jobs,
+                scheduler=scheduler,
                 threads=threads,
                 on_progress=on_progress,
             )

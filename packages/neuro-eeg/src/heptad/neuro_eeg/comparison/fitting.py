@@ -86,7 +86,10 @@ def isolated(seed: int, threads: int) -> Iterator[None]:
         stack.callback(random.setstate, random.getstate())
         np.random.seed(seed % 2**32)  # noqa: NPY002
         random.seed(seed)
-        if torch := sys.modules.get("torch"):
+        if "torch" in sys.modules:
+            # A Dask worker may be halfway through importing it for the next job. This waits for that.
+            import torch
+
             stack.enter_context(torch.random.fork_rng([]))
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.default_generator.manual_seed(seed)

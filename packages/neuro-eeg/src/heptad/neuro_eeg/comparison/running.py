@@ -1,27 +1,32 @@
-"""Running a benchmark's jobs through joblib, and keeping each as it ends. Only this process touches the disk."""
+"""Running a benchmark's jobs here or on workers, and keeping each as it ends. Only this process touches the disk."""
 
 import json
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from pickle import PicklingError
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib.parallel import effective_n_jobs, get_active_backend
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from heptad.shared import ComputationError, InputError
+from heptad.shared import InputError
 from heptad.shared.files import atomic_write, read_bytes
+from heptad.shared.jobs import workers
 
 from ..classical.decoder import ClassicalDecoder
 from . import fingerprints
+from .carrying import Carried, pack_models, with_models
 from .entrants import adaptable, is_random, prepared
 from .fitting import Answer, Described, Outcome, isolated, run_job
 from .protocols import ADAPTED, Design, Fit
+
+# A fit sets its process's generators and threads, so the threads of a Dask worker must take turns.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,17 @@ class Job:
     adapt: bool
     seed: int
     key: str
+
+
+@dataclass(frozen=True)
+class _Task:
+    """All that a worker needs for a job. It opens none of the command's files."""
+
+    estimator: Any
+    design: Design
+    job: Job
+    carried: Carried
+    threads: int
 
 
 def plan(design: Design, entrants: Mapping[str, Any], protocols: Sequence[int], seeds: range) -> list[Job]:
@@ -58,6 +74,7 @@ def run_jobs(
     folder: Path | None,
     *,
     jobs: int | None,
+    scheduler: str | None,
     threads: int,
     on_progress: Callable[[float, str], None] | None,
 ) -> tuple[dict[Job, Outcome], int]:
@@ -65,21 +82,6 @@ def run_jobs(
     outcomes = {job: found for job in planned if folder and (found := _read(folder, job, design))}
     reused, pending = sum(1 + job.adapt for job in outcomes), [job for job in planned if job not in outcomes]
     shares: dict[str, float] = {}
-
-    def calls() -> Iterator[Any]:
-        bare = replace(design, trials=replace(design.trials, signals=design.trials.signals[:, :0]))
-        for number, job in enumerate(pending):
-            estimator = described.get(job.name, job.estimator)
-            yield delayed(_numbered)(
-                number,
-                estimator,
-                bare if job.name in described else design,
-                job.fit,
-                adapt=job.adapt,
-                seed=job.seed,
-                threads=threads,
-            )
-
     described: dict[str, Described] = {}
     for name, estimator in {job.name: job.estimator for job in pending}.items():
         if type(estimator) is ClassicalDecoder:
@@ -91,25 +93,46 @@ def run_jobs(
                 outcomes |= {job: Outcome(error=str(error), bad_input=True) for job in pending if job.name == name}
             shares[name] = (time.process_time() - start) / sum(job.name == name for job in pending)
     pending = [job for job in pending if job not in outcomes]
-    try:
-        # A batch of several jobs would be lost as a whole.
-        for number, outcome in Parallel(jobs, return_as="generator_unordered", batch_size=1)(calls()):
+    jobs, scheduler = _configured(scheduler) if jobs is None else (jobs, scheduler)
+    carried = {
+        name: pack_models(own) for name, own in {job.name: job.estimator for job in pending}.items() if scheduler
+    }
+    bare = replace(design, trials=replace(design.trials, signals=design.trials.signals[:, :0]))
+    tasks = (
+        _Task(
+            described.get(job.name, job.estimator),
+            bare if job.name in described else design,
+            job,
+            carried.get(job.name, {}),
+            threads,
+        )
+        for job in pending
+    )
+    # As in joblib, -2 is all cores but one.
+    count = effective_n_jobs(jobs) if jobs < -1 else jobs
+    with workers(count, scheduler) as spread, closing(spread(_run, tasks)) as finished:
+        for number, outcome in finished:
             outcomes[job := pending[number]] = outcome
             outcome.seconds += shares.get(job.name, 0)
             if folder and outcome.answers:
                 _write(folder, job, outcome)
             if on_progress:
                 on_progress(len(outcomes) / len(planned), f"{job.name} on {job.fit}")
-    except (BrokenExecutor, PicklingError) as error:
-        raise ComputationError(
-            f"a worker ran out of memory, crashed or could not be sent its decoder ({type(error).__name__}); "
-            "run again with --jobs 1, and the fits that were saved are used again"
-        ) from error
     return {job: outcomes[job] for job in planned}, reused
 
 
-def _numbered(number: int, *arguments: Any, **options: Any) -> tuple[int, Outcome]:
-    return number, run_job(*arguments, **options)
+def _configured(scheduler: str | None) -> tuple[int, str | None]:
+    """Return the jobs, or the Dask scheduler, that `joblib.parallel_config` asks for."""
+    if scheduler is not None:
+        return 1, scheduler
+    client = getattr(get_active_backend()[0], "client", None)
+    return (effective_n_jobs(None), None) if client is None else (1, client.scheduler.address)
+
+
+def _run(task: _Task) -> Outcome:
+    with _ONE_AT_A_TIME, with_models(task.estimator, task.carried) as estimator:
+        job = task.job
+        return run_job(estimator, task.design, job.fit, adapt=job.adapt, seed=job.seed, threads=task.threads)
 
 
 def _pipeline(name: str, decoder: ClassicalDecoder, design: Design) -> Any:

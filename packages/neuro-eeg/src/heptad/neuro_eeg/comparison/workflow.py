@@ -45,6 +45,7 @@ def benchmark(
     seed: int = 0,
     seeds: int = 1,
     jobs: int | None = None,
+    scheduler: str | None = None,
     threads: int = 1,
     on_progress: Callable[[float, str], None] | None = None,
 ) -> Comparison:
@@ -57,8 +58,9 @@ def benchmark(
 
     `out` is a folder for scores.csv, tests.json and report.html. It keeps each fit, and a later call runs only those
     that it lacks. `task` and `metric` follow from the labels unless given. `correction` is "holm" or "bonferroni", over
-    a `family` of each "protocol" or of "all". Random decoders are fitted with `seeds` seeds, from `seed` on. `jobs`
-    goes to `joblib.Parallel`, and each fit has `threads` threads, so that `jobs` changes no result.
+    a `family` of each "protocol" or of "all". Random decoders are fitted with `seeds` seeds, from `seed` on. Fits
+    run in `jobs` processes, or on the Dask cluster of `scheduler`; without either, `joblib.parallel_config` is heeded.
+    Each fit has `threads` threads, so that neither changes a result.
 
     A decoder that fails is listed in `failures`. Only if all fail is the error raised.
     """
@@ -81,7 +83,13 @@ def benchmark(
     applicable = {name: [protocol for protocol in chosen if protocol not in reasons[name]] for name in entrants}
     planned = plan(design, entrants, chosen, range(seed, seed + seeds))
     outcomes, reused = run_jobs(
-        design, planned, folder and folder / "fits", jobs=jobs, threads=threads, on_progress=on_progress
+        design,
+        planned,
+        folder and folder / "fits",
+        jobs=jobs,
+        scheduler=scheduler,
+        threads=threads,
+        on_progress=on_progress,
     )
     answers: dict[tuple[str, Fit], list[list[Answer]]] = {}
     for job, outcome in outcomes.items():

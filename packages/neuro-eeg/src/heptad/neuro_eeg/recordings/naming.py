@@ -13,11 +13,12 @@ from .recording import Origin
 _FORMS = {
     "subject": (
         r"(?<![a-z])(sub-[a-z0-9]+|(?:sub|subj|subject|participant|patient)[-_ ]?[0-9]+)",
+        r"(?<![a-z0-9])((?:chb|pn)[-_ ]?[0-9]+)",  # CHB-MIT and Siena
         r"(?<![a-z0-9])((?:s|p(?!300))[-_ ]?[0-9]+)",
     ),
     "session": (r"(?<![a-z])(ses-[a-z0-9]+|(?:ses|sess|session)[-_ ]?[0-9]+)",),
 }
-_WORD = r"(sub|subj|subject|participant|patient|ses|sess|session|s|p)[-_ ]?"
+_WORD = r"(sub|subj|subject|participant|patient|ses|sess|session|chb|pn|s|p)[-_ ]?"
 
 
 def exists(path: Path) -> bool:
