@@ -194,7 +194,7 @@ def test_the_command_asks_for_what_it_cannot_know(tmp_path, mrf):
     cells = tables(tmp_path, CELLS.replace("1300,3", "1300,900"))
     assert "--range 0-1007" in mrf("pci", cells, status=2)
     assert mrf("pci", cells, "--range", "0-1007", "--json")["pcis"][2] == 900
-    assert "no feasible plan" in mrf("pci", cells, "--range", "0-503", "--max-changes", "0", status=1)
+    assert "only 0 may change" in mrf("pci", cells, "--range", "0-503", "--max-changes", "0", status=1)
     assert "also an input" in mrf("pci", cells, "--out", tmp_path / "neighbours.csv", status=2)
 
 

@@ -184,7 +184,8 @@ def test_bad_options_are_named_and_nothing_is_written(run, tones, tmp_path, argu
 
 def test_bad_data_and_models_are_named(run, tones, tmp_path):
     assert "no labels" in run("train", tones / "test" / "=low", "--out", tmp_path / "m", status=2)
-    assert "config.json" in run("predict", tmp_path / "absent", tones, status=2)
+    assert "no such folder" in run("predict", tmp_path / "absent", tones, status=2)
+    assert "config.json" in run("predict", tmp_path, tones, status=2)
     assert "no such file" in run("predict", tmp_path / "absent.nir", tones, status=2)
 
 

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from heptad.shared import InputError
 from heptad.shared import training as loop
+from heptad.shared.budgets import deferred_interrupts
 from heptad.shared.files import PathLike
 from heptad.shared.folders import check_folder
 from heptad.shared.locations import CHECKPOINT
@@ -126,7 +127,8 @@ def fit(
 def load_kernels(architecture: Architecture, settings: Settings, samples: Samples, device: str) -> None:
     """Compile or load the kernels that training uses, on a network that is thrown away."""
     where, few = loop.choose_device(device), samples.take(slice(4))
-    with torch.random.fork_rng([]):
+    # Ctrl-C has to wait, since LLVM's callbacks would swallow it.
+    with deferred_interrupts() as asked, torch.random.fork_rng([]):
         network, labels = Network(architecture).to(where), labels_of(few).to(where)
         x, lengths = torch.from_numpy(few.batch(slice(None))).to(where), torch.from_numpy(few.lengths).to(where)
         if settings.rule == "bptt":
@@ -137,6 +139,8 @@ def load_kernels(architecture: Architecture, settings: Settings, samples: Sample
 
             Learner(network, replace(settings, every_step=False)).accumulate(x, labels, lengths)
         logits(network, few)
+    if asked.is_set():
+        raise KeyboardInterrupt
 
 
 def bptt_loss(network: Network, settings: Settings, x: Tensor, labels: Tensor, lengths: Tensor | None) -> Tensor:
