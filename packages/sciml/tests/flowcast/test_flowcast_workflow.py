@@ -198,6 +198,7 @@ def test_a_missing_scan_is_named_and_an_earlier_start_is_found(model, rain, tmp_
         (lambda rain: rain, {"lead": 1e4}, "--lead"),
         (lambda rain: rain, {"lead": float("nan")}, "--lead"),
         (lambda rain: rain, {"members": 0}, "members"),
+        (lambda rain: rain, {"device": "abacus"}, "device 'abacus'"),
         (lambda rain: rain, {"thresholds": [-1]}, "thresholds"),
         (lambda rain: rain, {"at": "noon"}, "--at must be"),
         (lambda rain: rain, {"at": "1999-01-01"}, "outside the scans"),
@@ -271,6 +272,21 @@ def test_an_interrupted_run_resumes_to_the_same_weights(rain, tmp_path, stage, m
     expected = train(rain, **settings)._stages.state_dict()
     torch.testing.assert_close(load_model(tmp_path, "cpu")._stages.state_dict(), expected, atol=0, rtol=0)
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_run_that_dies_before_the_second_stage_has_validated_loses_nothing(rain, tmp_path, monkeypatch):
+    monkeypatch.setattr("heptad.shared.training.PROGRESS_SECONDS", 0)
+    monkeypatch.setattr("heptad.shared.training.CHECKPOINT_SECONDS", -np.inf)
+    settings, seen = TINY | {"updates": 4, "coder_updates": 1, "validation": rain, "out": tmp_path}, []
+
+    def die(fraction, remark):
+        if remark.startswith("forecast") and fraction == 0.75:
+            raise SystemExit
+
+    with pytest.raises(SystemExit):
+        train(rain, on_progress=die, **settings)
+    train(rain, resume=True, on_progress=lambda done, remark: "loss" in remark and seen.append(done), **settings)
+    assert seen == [0.75, 1]
 
 
 def test_the_published_layout_trains_and_forecasts_in_tiles(rain):

@@ -109,6 +109,8 @@ def train(
         if outcome.stopped == "interrupt":
             raise KeyboardInterrupt
         coding.standardise()
+        if second and outcome.main:
+            second.unlink(missing_ok=True)  # an earlier run's
         minutes, resume = minutes and minutes * (1 - CODER_SHARE), False
         record["autoencoder"] = {"updates": outcome.updates, "seconds": outcome.seconds}
 
@@ -117,14 +119,23 @@ def train(
     learner = FlowLearner(coder, network, recipe, fitted, held_out)
     model = Model(learner.stages, grid, record, corpus.spans(fitted))
 
-    def keep() -> None:
-        if folder and first:
-            model.save(folder)
+    def drop_first() -> None:
+        if first and second and loop.is_main() and second.is_file():
             first.unlink(missing_ok=True)
+
+    def step(batch: loop.Batch) -> torch.Tensor:
+        # The second checkpoint may be written long before there is a model to keep.
+        drop_first()
+        return learner.step(batch)
+
+    def keep() -> None:
+        if folder:
+            model.save(folder)
+            drop_first()
 
     outcome = run(
         network,
-        learner.step,
+        step,
         optimizer=recipe.optimizer_for(network, recipe.learning_rate),
         samples=PASS * recipe.batch_size,
         batch_size=recipe.batch_size,
