@@ -1,6 +1,8 @@
 import subprocess
 import sys
+import time
 from importlib.metadata import EntryPoint
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,6 +21,16 @@ def toy(monkeypatch):
         raise {"input": InputError, "computation": ComputationError, "interrupt": KeyboardInterrupt}[kind](
             "a\x1b[2J.csv: why"
         )
+
+    @app.command()
+    def drop():
+        class Finalised:
+            def __del__(self):
+                raise KeyboardInterrupt
+
+        Finalised()
+        for _ in range(1000):
+            time.sleep(0.01)
 
     @app.command()
     def show(as_json: Json = False):
@@ -61,6 +73,18 @@ def test_an_error_is_one_harmless_line_and_an_exit_status(kind, status, toy, cap
 def test_ctrl_c_and_a_wrong_flag_have_their_usual_statuses(toy):
     assert cli.main(["toy", "fail", "interrupt"]) == 130
     assert cli.main(["toy", "show", "--nonsense"]) == 2
+
+
+def test_a_ctrl_c_within_a_finaliser_is_not_lost(toy, capsys):
+    assert cli.main(["toy", "drop"]) == 130
+    assert "Traceback" not in capsys.readouterr().err
+
+
+def test_a_group_that_an_older_release_lacks_is_told_from_a_missing_package(monkeypatch, capsys):
+    point = SimpleNamespace(name="pde", dist=SimpleNamespace(name="heptad-sciml"))
+    monkeypatch.setattr(cli, "entry_points", lambda group: [point])
+    assert cli.main(["counts", "demo"]) == 2
+    assert "not in the installed release of heptad-sciml" in capsys.readouterr().err
 
 
 def test_json_stands_alone_and_a_table_keeps_text_as_it_is(toy, capsys):

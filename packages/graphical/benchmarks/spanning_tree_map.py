@@ -35,7 +35,7 @@ from heptad.graphical.spanning_tree_map.formats import find_evidence
 from heptad.graphical.spanning_tree_map.solver import cores
 from heptad.shared import ComputationError
 from heptad.shared.benchmarks import run_rows
-from heptad.shared.files import atomic_write, read_bytes, uncompressed_name
+from heptad.shared.files import read_bytes, uncompressed_name
 
 DATA = Path(os.environ.get("HEPTAD_DATA", "")) / "mrf"
 RESULTS = Path("build/bench/spanning_tree_map.json")
@@ -305,11 +305,7 @@ def main():
     # These parts race annealing, which must have been tuned.
     if {"grids", "generated", "files"} & set(sys.argv) and len(tuned()) < len(list(tuning())):
         sys.argv.insert(1, "tuning")
-    results = run_rows(RESULTS.stem, __doc__, parts, needs_data=set(parts), folder="mrf")
-    # The solvers start threads of their own, which the shared loop does not know of.
-    results["machine"]["threads"] = THREADS
-    with atomic_write(RESULTS) as stream:
-        stream.write(json.dumps(results, indent=1, ensure_ascii=False).encode())
+    results = run_rows(RESULTS.stem, __doc__, parts, needs_data=set(parts), folder="mrf", threads=THREADS)
     print_tables(results)
 
 

@@ -15,11 +15,12 @@ Part = Callable[[], Iterable[tuple[str, Callable[[], Any]]]]
 
 
 def run_rows(
-    name: str, description: str, parts: Iterable[Part], *, needs_data: Collection[Part], folder: str
+    name: str, description: str, parts: Iterable[Part], *, needs_data: Collection[Part], folder: str, threads: int = 1
 ) -> dict[str, Any]:
     """Run the parts that the command line names, and return all results. A part yields a key and a function per row.
 
     The caller keeps the libraries that it has loaded to one thread. `folder` is the one it needs under HEPTAD_DATA.
+    `threads` is recorded, for solvers that start their own.
     """
     named = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -36,7 +37,7 @@ def run_rows(
     results: dict[str, Any] = json.loads(path.read_text()) if path.exists() else {}
     for part in chosen if arguments.fresh else ():
         results.pop(part, None)
-    results["machine"] = {"threads": 1, "platform": platform.machine(), "python": platform.python_version()}
+    results["machine"] = {"threads": threads, "platform": platform.machine(), "python": platform.python_version()}
     # The variable reaches the libraries that load later, and the commands that are timed.
     os.environ["OMP_NUM_THREADS"] = "1"
     for part in chosen:

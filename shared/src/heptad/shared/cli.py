@@ -1,9 +1,12 @@
 """The `heptad` command. It imports a group only when that group is called."""
 
+import _thread
 import atexit
 import gc
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.metadata import EntryPoint, entry_points, version
 
@@ -36,7 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:
-        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        with _no_lost_interrupts():
+            _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except (InputError, ComputationError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -53,6 +57,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def printable(text: str) -> str:
     """Spell out control characters, so that text from a user's file cannot drive the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+@contextmanager
+def _no_lost_interrupts() -> Iterator[None]:
+    """Repeat a Ctrl-C that arrives within a finaliser or a callback from C, such as LLVM's, where Python drops it."""
+    usual, timers = sys.unraisablehook, []
+
+    def repeat(dropped: "sys.UnraisableHookArgs") -> None:
+        if dropped.exc_type is KeyboardInterrupt:
+            timers.append(threading.Timer(0.05, _thread.interrupt_main))
+            timers[-1].start()
+        else:
+            usual(dropped)
+
+    sys.unraisablehook = repeat
+    try:
+        yield
+    finally:
+        sys.unraisablehook = usual
+        for timer in timers:
+            timer.cancel()
 
 
 def _dispatch(arguments: list[str]) -> None:
