@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from heptad.interp_dynamics.input_dsa import distances, read_recording
+from harness.cluster import loopback_cluster
+from heptad.interp_dynamics.input_dsa import comparing, distances, read_recording
 
 
 @pytest.fixture
@@ -39,6 +40,19 @@ def test_compare_gives_matrices_in_argument_order_and_saves_them(run, files, tmp
     assert Image.open("p.png").width > 1000
     table = run("dsa", "compare", *files, "--groups", "groups.csv")
     assert all(words in table for words in ("a – c", "Noise floor", "p, groups differ"))
+
+
+def test_a_cluster_does_the_work_and_gives_the_same_comparison(run, files, monkeypatch):
+    alone = run("dsa", "compare", *files, "--json")
+    # From here on this process can neither fit nor measure. The worker imports its own copy.
+    monkeypatch.setattr(comparing, "fit_prepared", None)
+    monkeypatch.setattr(comparing, "between", None)
+    with loopback_cluster() as cluster:
+        spread = run("dsa", "compare", *files, "--scheduler", cluster.scheduler_address, "--json")
+    for score in comparing.SCORES:
+        np.testing.assert_allclose(spread[score], alone[score], rtol=0, atol=1e-12)
+        np.testing.assert_allclose(spread["noise_floor"][score], alone["noise_floor"][score], rtol=0, atol=1e-12)
+    assert all(spread[key] == alone[key] for key in ("names", "window", "rank", "warnings"))
 
 
 def test_a_second_comparison_leaves_nothing_stale_and_other_files_are_safe(run, files, tmp_path):
@@ -83,6 +97,7 @@ def test_fit_then_predict_from_columns_in_another_order(run, plant, tmp_path, mo
         (["compare", "a.npz"], "at least two"),
         (["compare", "a.npz", "gone.npz"], "gone.npz"),
         (["fit", "a.npy"], "np.savez"),
+        (["fit", "gone"], "gone: does not exist"),
         (["fit", "."], "is a folder"),
         (["fit", "a.npz", "--window", "500"], "at least 1002 steps"),
         (["predict", ".", "a.npz"], "config.json"),

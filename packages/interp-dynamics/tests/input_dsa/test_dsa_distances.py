@@ -131,18 +131,11 @@ def test_the_permutation_test_matches_full_enumeration():
     assert (test.within["b"], test.between) == pytest.approx((means[0, 1], d[:4, 4:].mean()))
 
 
-def test_processes_and_a_cluster_give_the_same_matrices(plant):
-    from distributed import LocalCluster
-
+def test_several_jobs_give_the_same_matrices(plant):
     recordings = [plant(seed).run(noise=0.1) for seed in range(4)]
-    alone = compare(recordings)
-    with LocalCluster(
-        n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
-    ) as cluster:
-        spread = [compare(recordings, scheduler=cluster.scheduler_address), compare(recordings, jobs=2)]
-    for other in spread:
-        np.testing.assert_allclose(other.joint, alone.joint, atol=1e-9)
-        assert other.noise_floor["state"] == pytest.approx(alone.noise_floor["state"])
+    alone, spread = compare(recordings), compare(recordings, jobs=2)
+    np.testing.assert_allclose(spread.joint, alone.joint, atol=1e-9)
+    assert spread.noise_floor["state"] == pytest.approx(alone.noise_floor["state"])
 
 
 def test_unlike_recordings_are_compared_with_a_warning(plant):

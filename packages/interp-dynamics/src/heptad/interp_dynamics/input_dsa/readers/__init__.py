@@ -44,7 +44,8 @@ def read(request: Request) -> Recording:
 
         return read_columns(request)
     if suffix not in (".npz", ".mat"):
-        raise request.error("is not a .npz, .mat, .csv or .nwb file. From NumPy: np.savez(name, outputs=y, inputs=u)")
+        cause = "is not" if request.path.exists() else "does not exist; give"
+        raise request.error(f"{cause} a .npz, .mat, .csv or .nwb file. From NumPy: np.savez(name, outputs=y, inputs=u)")
     from .arrays import from_arrays
     from .containers import matlab_entries, numpy_entries
     from .rats import from_rat_session
