@@ -65,6 +65,12 @@ def test_evaluating_on_fitted_prompts_warns(run, files, folder):
     assert "flatters" in run.stderr
 
 
+def test_too_few_prompts_are_refused_before_a_model_is_opened(run, files, tmp_path):
+    (tmp_path / "few.txt").write_text("Hello\nGoodbye")
+    message = run("steer", "fit", "./gone", *files[:3], "few.txt", "--out", "out", status=2)
+    assert "few.txt: --refuse needs at least 4" in message
+
+
 def test_a_spreadsheet_does_not_run_a_prompt(run, folder, tmp_path):
     (tmp_path / "asked.txt").write_text("=1+1")
     run("steer", "generate", folder, tmp_path / "asked.txt", "--out", tmp_path / "a.csv", "--max-new-tokens", 2)

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -127,6 +128,7 @@ def test_bad_input_is_named_and_nothing_is_lost(run, colours, explained, tmp_pat
         ((model, tmp_path / "nowhere", *out), "does not exist"),
         ((model, model, *out), "holds no images"),
         (("no_such_net", images, *out), "no_such_net: is neither"),
+        ((images, images, *out), "has no config.json"),
         ((model, images, *out, "--layer", "layer9"), "no layer 'layer9'"),
         ((model, images, *out, "--target", "pink"), "'pink' is not known"),
         ((model, images / "red", *out, "--target", "label"), "needs class folders"),
@@ -137,6 +139,8 @@ def test_bad_input_is_named_and_nothing_is_lost(run, colours, explained, tmp_pat
         assert message in run("codec", "explain", *arguments, status=2)
     assert not (tmp_path / "out").exists() and (explained / "config.json").read_bytes() == before
     assert "at most 100" in run("codec", "ablate", explained, images, "--percent", 101, status=2)
+    with pytest.raises(InputError, match="has moved, pass --model"):
+        codec.ablate(replace(codec.load_explanation(explained), model=str(tmp_path / "gone")), images)
     other = codec.load_classifier(model)
     other.model.fc.bias += 1
     with pytest.raises(InputError, match="other weights"):

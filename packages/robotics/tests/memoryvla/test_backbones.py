@@ -91,6 +91,7 @@ def test_a_model_of_the_wrong_kind_gets_a_message(tiny, hub):
         ({"vision": str(hub / "bert")}, "not an image encoder"),
         ({"text": str(hub / "dino")}, "not a text encoder"),
         ({"language_model": str(hub / "bert")}, "not a causal"),
+        ({"vision": str(hub / "gone")}, "is no folder"),
         ({"vision": str(hub)}, "cannot be loaded"),
     ]:
         with pytest.raises(InputError, match=message):

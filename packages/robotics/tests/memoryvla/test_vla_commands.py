@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 import warnings
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from heptad.robotics.demonstrations import Episode, write_lerobot
+from heptad.robotics.demonstrations import Episode, write_lerobot, writing
 from heptad.robotics.memoryvla.cli.options import positions, warnings_as_notes
 from heptad.shared.errors import InputError
 
@@ -39,6 +40,14 @@ def test_record_inspect_train_and_evaluate(run):
     assert (list(offline["by_episode"]), len(offline["baselines"])) == (["2", "3"], 2)
     assert all(Image.open(f"{name}.png").width > 900 for name in ("data", "loss", "rollout", "c"))
     assert "buttons-demos" in run("vla", "record", "buttons", "--episodes", 1, status=2)
+
+
+def test_ctrl_c_while_recording_reports_what_was_saved(run, monkeypatch):
+    add = writing._Writer.add
+    monkeypatch.setattr(writing._Writer, "add", lambda *given: (signal.raise_signal(signal.SIGINT), add(*given)))
+    assert run("vla", "record", "reach", "--episodes", 3, "--json")["episodes"] == 1
+    assert "Stopped early" in run.stderr
+    assert run("vla", "inspect", "reach-demos", "--json")["episodes"] == 1
 
 
 def test_another_environment_takes_options_and_an_instruction(run, learnt):

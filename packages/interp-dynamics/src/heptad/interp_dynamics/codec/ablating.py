@@ -78,7 +78,12 @@ def ablate(
     found = find_images(images, labels)
     if not (source := model or known.model):
         raise InputError("the explanation does not name its model; pass it")
-    classifier = source if isinstance(source, Classifier) else load_classifier(source, device=device)
+    try:
+        classifier = source if isinstance(source, Classifier) else load_classifier(source, device=device)
+    except InputError as error:
+        if model or not str(error).startswith(known.model):
+            raise
+        raise InputError(f"{error}; if the explained model has moved, pass --model") from None
     if fingerprint(classifier) != known.settings["weights"]:
         raise InputError(f"{classifier.name or 'the model'}: has other weights than the model that was explained")
     digests = read_all(classifier, found.paths, on_progress or (lambda fraction, remark: None))

@@ -141,6 +141,8 @@ def _load(name: str) -> Classifier:
     if Path(name).is_file():
         raise InputError(f"{name}: is a file; give the model's folder, which holds config.json and the weights")
     if local := Path(name).is_dir():
+        if not Path(name, "config.json").exists():
+            raise InputError(f"{name}: has no config.json; give a folder that timm or transformers saved")
         name = str(Path(name).resolve())
         settings = Path(name, "config.json")
     elif name.startswith(("/", ".", "~")) or name.count("/") > 1:

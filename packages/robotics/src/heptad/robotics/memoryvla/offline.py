@@ -77,7 +77,7 @@ def evaluate_offline(
     """Predict a chunk at every stride of some recorded episodes, with the memory of the recorded frames before it."""
     model, scaling = policy._model, policy._model.scaling
     source = source_of(data, partial(open_as_trained, policy))
-    _check_robot(model.robot, source.robot)
+    _check_robot(model.robot, source.robot, source.name)
     least, asked = (model.design.chunk - 1) * model.robot.stride + 1, source.chosen(episodes)
     if not (chosen := [k for k in asked if source.lengths[k] >= least]):
         raise InputError(f"no episode has the {least} frames of one chunk")
@@ -127,13 +127,13 @@ def evaluate_offline(
     )
 
 
-def _check_robot(own: Robot, data: Robot) -> None:
+def _check_robot(own: Robot, data: Robot, name: str) -> None:
     if data.fps and own.fps and abs(data.fps / own.fps - 1) > 0.02:
-        raise InputError(f"the data has {data.fps:g} frames a second, and the policy learnt at {own.fps:g}")
+        raise InputError(f"{name} has {data.fps:g} frames a second, and the policy learnt at {own.fps:g}")
     for kind, found, wanted in (("action", data.action_dim, own.action_dim), ("state", data.state_dim, own.state_dim)):
         if wanted and found != wanted:
             raise InputError(
-                f"the data has {found} {kind} dimensions, and the policy {wanted}. "
+                f"{name} has {found} {kind} dimensions, and the policy {wanted}. "
                 f"If it is of the same robot, name the keys with --{kind}"
             )
     if own.action_names and data.action_names and own.action_names != data.action_names:
@@ -142,6 +142,6 @@ def _check_robot(own: Robot, data: Robot) -> None:
         )
         if sorted(own.action_names) == sorted(data.action_names):
             raise InputError(
-                f"the data's actions are in another order: it has {given!r} where the policy has {learnt!r}"
+                f"{name} has its actions in another order: it has {given!r} where the policy has {learnt!r}"
             )
         warnings.warn(f"the data has the action {given!r} where the policy has {learnt!r}", stacklevel=3)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,6 +28,8 @@ class Part:
 
 def fetch(name: str, role: str) -> tuple[Part, Any]:
     """Return the description and the model of a name or folder, for the option `role`."""
+    if Path(name).is_file() or (name.startswith((".", "/")) and not Path(name).exists()):
+        raise InputError(f"--{role} {name}: is no folder; give a model's folder, or a name such as owner/model")
     from transformers import AutoConfig, AutoModel, AutoTokenizer, ImageProcessingMixin
     from transformers.models.auto.modeling_auto import (
         MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,

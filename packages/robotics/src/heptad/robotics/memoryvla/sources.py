@@ -20,12 +20,13 @@ class Source:
     lengths: Sequence[int]
     instructions: Sequence[str]
     read: Callable[[Sequence[int], int], Iterator[Episode]]
+    name: str = "the data"  # as a message starts
 
     def chosen(self, episodes: Iterable[int] | None) -> list[int]:
         numbers = list(range(len(self.lengths)) if episodes is None else dict.fromkeys(map(int, episodes)))
         if not numbers or not 0 <= min(numbers) <= max(numbers) < len(self.lengths):
             wrong = next((f"episode {k}" for k in numbers if not 0 <= k < len(self.lengths)), "none")
-            raise InputError(f"the data has the episodes 0 to {len(self.lengths) - 1}, and {wrong} was asked for")
+            raise InputError(f"{self.name} has the episodes 0 to {len(self.lengths) - 1}, and {wrong} was asked for")
         return numbers
 
 
@@ -39,7 +40,8 @@ def source_of(data: Data, opener: Callable[[PathLike], Demonstrations] = open_de
         files, height = data, data.all_cameras[data.cameras[0]][0]
         robot = Robot(tuple(data.cameras), height, data.action_dim, data.state_dim, fps=data.fps)
         robot = replace(robot, action_names=data.action_names, action_keys=data.action_keys, state_keys=data.state_keys)
-        return Source(robot, data.lengths, data.instructions, lambda ks, size: files.episodes(ks, size=size))
+        name = f"{data.path}: the data"
+        return Source(robot, data.lengths, data.instructions, lambda ks, size: files.episodes(ks, size=size), name)
     episodes = list(data)
     if not episodes or not all(isinstance(episode, Episode) for episode in episodes):
         raise InputError("the demonstrations must be a path, or one or more of Episode(images, actions, instruction)")

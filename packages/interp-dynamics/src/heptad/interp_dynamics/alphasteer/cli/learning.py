@@ -62,6 +62,12 @@ def fit(
     settings: dict[str, Any] = {"tolerance": tolerance, "strength": strength, "null_ratio": null_ratio, "alpha": alpha}
     settings |= {"dead_zone": dead_zone, "direction": direction, "updates": updates}
     fitting.check_settings(**settings)
+    for label, paths in (("benign", benign), ("refuse", refuse)):
+        if (count := len(prompts[label]) + len(prompts.get(f"validation_{label}", ()))) < fitting.FEWEST:
+            raise InputError(
+                f"{', '.join(map(str, paths))}: --{label} needs at least {fitting.FEWEST} prompts, not {count}; "
+                "a good fit takes hundreds"
+            )
     settings |= {"system": system, "layers": which, "pooled": pooled, "vary": vary, "seed": seed}
     network, tokenizer = load_model(model, device=device, dtype=dtype)
     with progress("Fitting") as show, warnings.catch_warnings():

@@ -208,7 +208,7 @@ def _open(
     except InputError as error:
         if model or not str(error).startswith(f"{steering.model}:"):
             raise
-        raise InputError(f"{folder}: its model {error}. If it has moved, pass --model") from None
+        raise InputError(f"{folder}: its model {str(error).rstrip('.')}; if it has moved, pass --model") from None
 
 
 def _read_split(benign: list[Path], refuse: list[Path], split: str, column: str | None) -> dict[str, list[Prompt]]:

@@ -86,11 +86,13 @@ def record(
 
         def counted() -> Iterator[Episode]:
             for episode in made:
-                yield episode
                 lengths.append(len(episode))
+                yield episode
                 show(len(lengths) / episodes, "")
 
         write_lerobot(folder, counted(), fps=FPS, action_names=NAMES, state_names=NAMES, robot="heptad-gantry")
+    if len(lengths) < episodes:
+        note("Stopped early. The finished episodes are saved.")
     table = {"Recorded": f"{len(lengths):,} synthetic episodes, {sum(lengths):,} frames", "Saved": folder}
     described = {"task": task_name(task), "episodes": len(lengths), "frames": sum(lengths), "out": str(folder)}
     report(table, described, as_json=as_json)

@@ -24,6 +24,7 @@ from heptad.shared.files import check_outputs
 from heptad.shared.locations import CONFIG, check_resume
 from heptad.shared.pictures import save_figure
 
+from ..locations import KIND
 from .options import (
     Action,
     Cameras,
@@ -98,9 +99,12 @@ def train(
 ) -> None:
     """Train a policy on demonstrations."""
     given = dict(locals())
-    check_resume(out, resume)
+    from heptad.shared.folders import check_folder
+
     from ...demonstrations import open_demonstrations
 
+    check_folder(out, KIND)
+    check_resume(out, resume)
     found = open_demonstrations(data, cameras=cameras or (), action=action or (), state=state or ())
     check_outputs([plot, out / CONFIG], inputs=found.files)
     fitted, held_out = positions(episodes, "episodes"), positions(validation, "validation")
