@@ -149,9 +149,18 @@ def test_pretraining_learns_and_its_encoder_starts_stage_two(study, run, tmp_pat
         for kept in (None, ["Cz", "F3"])
     )
     torch.testing.assert_close(some.model.network.encoder.electrodes, whole.model.network.encoder.electrodes[[3, 9]])
-    assert "--pretrained" in run("evaluate", tmp_path / "encoder", study / "pairs.csv", status=2)
+    assert "--from" in run("evaluate", tmp_path / "encoder", study / "pairs.csv", status=2)
     with pytest.raises(InputError, match="fixes width=16"):
         mindmix.train(pair, pretrained=tmp_path / "encoder", settings={"width": 32})
+
+
+def test_ctrl_c_in_the_first_fold_is_not_blamed_on_the_data(study):
+    def interrupt(fraction, remark):
+        if "loss" in remark:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        mindmix.crossvalidate(study / "pairs.csv", folds=2, settings=QUICK, updates=50, on_progress=interrupt)
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(study, tmp_path):
@@ -202,7 +211,7 @@ def test_crossvalidation_scores_each_trial_once_on_unheard_audio(study, run):
         ("attend model switch.npz low.flac high.flac --kind music", "knows the kinds of sound speech, not music"),
         ("attend model switch.npz low.flac high.flac --names " + ",".join("abcdefghijklmnop"), "none of the model's"),
         ("label model switch.npz low.flac", "has no head"),
-        ("train switch.npz low.flac --out model --pretrained model", "is also the model to start from"),
+        ("train switch.npz low.flac --out model --from model", "is also the model to start from"),
         ("train switch.npz low.flac --out new --sizes wide=3", "there is no setting wide"),
         ("train switch.npz low.flac --out new --head", "a head needs 2 to 100 labels"),
         ("train switch.npz low.flac --out new --duration 4", "too little"),

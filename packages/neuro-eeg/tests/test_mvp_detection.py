@@ -227,7 +227,7 @@ def test_a_seizure_in_a_recordings_last_seconds_is_not_lost():
 def test_training_without_seizures_says_what_to_pass(patient):
     with pytest.raises(InputError, match=r"no seizure is marked.*--seizures"):
         train(patient.copy().set_annotations(None), updates=1, **TINY)
-    with pytest.raises(InputError, match="--start"):
+    with pytest.raises(InputError, match="--from"):
         train(patient, lora=True)
     with pytest.raises(InputError, match="multiple of the 12 heads, not 64"):
         train(patient, preset="paper", width=64)

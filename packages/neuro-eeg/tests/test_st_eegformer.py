@@ -12,7 +12,7 @@ from heptad.neuro_eeg.backbone import Shape
 from heptad.neuro_eeg.corpus import Corpus
 from heptad.neuro_eeg.networks.storage import load_backbone, new_backbone
 from heptad.neuro_eeg.st_eegformer.autoencoder import MaskedAutoencoder, choose_visible, masked_error
-from heptad.neuro_eeg.st_eegformer.encoder import Encoder, from_patches, to_patches
+from heptad.neuro_eeg.st_eegformer.encoder import Encoder, to_patches
 from heptad.neuro_eeg.st_eegformer.pretraining import pretrain_autoencoder, relative_error, standardised
 from heptad.neuro_eeg.st_eegformer.slots import SLOTS
 from heptad.neuro_eeg.trials import Trials
@@ -140,7 +140,7 @@ def test_patches_are_time_major_and_exactly_a_quarter_stays(channels, segments):
     x = torch.randn(2, channels, 16 * segments + 5)
     patches = to_patches(x)
     assert torch.equal(patches[:, 2 * channels + channels - 1], x[:, -1, 32:48])
-    assert torch.equal(from_patches(patches, channels), x[..., :-5])
+    assert torch.equal(patches.unflatten(1, (-1, channels)).transpose(1, 2).flatten(2), x[..., :-5])
     kept = choose_visible(torch.rand(patches.shape[:2]))
     assert [len(set(row)) for row in kept.tolist()] == [segments * channels // 4] * 2
 

@@ -20,7 +20,8 @@ def locate(source: PathLike) -> Path:
 def read_config(folder: Path) -> dict[str, Any]:
     """Return a model folder's config, without reading its weights."""
     if not (folder / CONFIG).is_file():
-        raise InputError(f"{folder}: is not a model folder, since it has no {CONFIG}")
+        cause = f"is not a model folder, since it has no {CONFIG}" if folder.exists() else "there is no such folder"
+        raise InputError(f"{folder}: {cause}; give one that train or pretrain wrote")
     try:
         config = json.loads(read_text(folder / CONFIG, limit=1 << 26))
     except (ValueError, RecursionError) as error:

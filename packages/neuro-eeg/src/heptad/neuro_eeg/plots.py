@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from .trials import is_measurement
-from .wording import as_text
+from .wording import as_text, plot_label
 
 if TYPE_CHECKING:
     from .embedding import Embeddings
@@ -51,7 +51,7 @@ def plot_predictions(predictions: "Predictions") -> Figure:
     else:
         for number, name in list(enumerate(classes))[len(classes) == 2 : _MOST_LABELS]:
             axes[0].plot(
-                x, predictions.outputs[:, number], ".", label=_plain(name), markersize=6 if len(x) < 300 else 2
+                x, predictions.outputs[:, number], ".", label=plot_label(name, 30), markersize=6 if len(x) < 300 else 2
             )
         _legend(axes[0])
         axes[0].set_ylim(-0.03, 1.03)
@@ -79,7 +79,9 @@ def plot_embeddings(embeddings: "Embeddings") -> Figure:
             axis.scatter(x, y, s=size, c=numbers % 20, cmap="tab20")
         else:
             for kind in kinds:
-                axis.scatter(x[texts == kind], y[texts == kind], s=size, alpha=0.7, label=_plain(kind or "none"))
+                axis.scatter(
+                    x[texts == kind], y[texts == kind], s=size, alpha=0.7, label=plot_label(kind or "none", 30)
+                )
             _legend(axis)
         axis.set(title=f"By {name}", xlabel="first component", ylabel="second component")
     return figure
@@ -90,21 +92,18 @@ def _panels(count: int, width: float = 4.8) -> tuple[Figure, list[Axes]]:
     return figure, [figure.add_subplot(1, count, number + 1) for number in range(count)]
 
 
-def _plain(text: object) -> str:
-    """Return text that Matplotlib takes neither for mathematics nor, by a first underscore, for a hidden label."""
-    return " " * str(text).startswith("_") + str(text)[:30].replace("$", r"\$")
-
-
 def _legend(axis: Axes) -> None:
     axis.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, markerscale=2, handletextpad=0)
 
 
 def _curves(axis: Axes, history: Sequence[Mapping[str, float]], names: Mapping[str, str]) -> None:
-    epochs = [row["epoch"] for row in history]
+    updates = [row["update"] for row in history]
     for name, label in names.items():
-        axis.plot(epochs, [row[name] for row in history], ".-", label=label)
-    axis.axvline(max(history, key=lambda row: row["score"])["epoch"], color="0.6", linestyle=":", label="kept")
-    axis.set_xlabel("epoch")
+        axis.plot(updates, [row[name] for row in history], ".-", label=label)
+    axis.axvline(
+        max(history, key=lambda row: row["score"])["update"], color="0.6", linestyle=":", label="the weights kept"
+    )
+    axis.set(xlabel="updates", xlim=(0, None))
     axis.legend(frameon=False)
 
 
@@ -122,8 +121,8 @@ def _agreement(
     shares = table / np.maximum(table.sum(1, keepdims=True), 1)
     axis.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     if count <= 2 * _MOST_LABELS:
-        axis.set_xticks(range(count), [_plain(name) for name in classes], rotation=90 * (count > 4))
-        axis.set_yticks(range(count), [_plain(name) for name in classes])
+        axis.set_xticks(range(count), [plot_label(name, 30) for name in classes], rotation=90 * (count > 4))
+        axis.set_yticks(range(count), [plot_label(name, 30) for name in classes])
     for row, column in np.ndindex(table.shape) if count <= _MOST_LABELS else ():
         colour = "white" if shares[row, column] > 0.6 else "black"
         axis.text(column, row, str(table[row, column]), ha="center", va="center", color=colour)

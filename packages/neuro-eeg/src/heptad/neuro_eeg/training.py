@@ -154,7 +154,7 @@ def _decoder(model: PathLike | Decoder, options: dict[str, Any]) -> Decoder:
     ):
         return make_decoder(model, **options)
     if "pretrained" in options:
-        raise InputError(f"{model}: is a model to start from, so there is no use for --pretrained")
+        raise InputError(f"{model}: is a model to start from, so there is no use for --from as well")
     kind = kind_of(folder) if folder.exists() else None
     if kind == TOKENIZER:
         return make_decoder("tfm", **options | {"sizes": {"tokenizer": model, **options.get("sizes", {})}})

@@ -19,6 +19,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def plot_label(text: object, most: int = 60) -> str:
+    """Return text that Matplotlib takes neither for mathematics nor, by a first underscore, for a hidden label."""
+    return " " * str(text).startswith("_") + str(text)[:most].replace("$", r"\$")
+
+
 def as_text(values: ArrayLike) -> NDArray[np.str_]:
     """Return labels as text: 2.0 gives "2", and a missing value gives ""."""
 

@@ -54,6 +54,7 @@ def benchmark(
 
     from ..comparison import plots, workflow
     from ..comparison.report import mean_table, omissions
+    from ..comparison.result import TITLES
 
     if plot:
         if plot.resolve() == out.resolve():
@@ -87,15 +88,17 @@ def benchmark(
     if plot:
         save_figure(plots.plot_comparison(result), plot)
     tell([*result.notes, *omissions(result)], result.warnings)
-    if as_json:
-        report({}, result.to_json() | {"out": str(out)}, as_json=True)
-    else:
-        header, rows = mean_table(result)
-        table = [[result.metric, *header[1:]], *rows]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-        ending = f"Fits: {result.fits - result.reused} new, {result.reused} reused. See {out / workflow.REPORT_FILE}"
-        print(printable("\n".join([*lines, "", *result.verdict, "", ending])))
+    header, rows = mean_table(result)
+    grid = [[f"Mean {TITLES[result.metric]}", *header[1:]], *rows]
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    table: dict[str, object] = {name: "  ".join(map(str.ljust, cells, widths[1:])).rstrip() for name, *cells in grid}
+    table |= {
+        "Fits": f"{result.fits - result.reused} new, {result.reused} reused",
+        "Report": out / workflow.REPORT_FILE,
+    }
+    report(table, result.to_json() | {"out": str(out)}, as_json=as_json)
+    if not as_json:
+        print(printable("\n".join(["", *result.verdict])))
     if result.failures:
         raise ComputationError(f"{', '.join(result.failures)} lost fits; all other results are in {out}")
 

@@ -42,8 +42,8 @@ def demo(
     means = {name: {s.protocol: s.mean for s in result.summaries if s.decoder == name} for name in result.decoders}
     rows = {name: "".join(f"{mean:<12.3f}" for mean in own.values()).rstrip() for name, own in means.items()}
     head = {
-        "data": "synthetic motor imagery: 9 subjects, 27 files, three rates",
-        "accuracy": "population  self        zero-shot",
+        "Data": "synthetic motor imagery: 9 subjects, 27 files, three rates",
+        "Accuracy": "population  self        zero-shot",
     }
     record = {"accuracy": means, "verdict": result.verdict, "picture": str(picture), "report": str(page)}
-    report(head | rows | {"verdict": result.verdict[0], "picture": picture, "report": page}, record, as_json=as_json)
+    report(head | rows | {"Verdict": result.verdict[0], "Picture": picture, "Report": page}, record, as_json=as_json)

@@ -39,18 +39,18 @@ def _table(record: dict[str, Any]) -> dict[str, object]:
     if record["trials"]:
         length = f"{counted(record['trials'], 'trial')} of {record['samples']:,} samples, from {record['tmin']:g} s"
     rows = {
-        "files": listed(record["files"], 3),
-        "subjects": record["subjects"] and f"{len(record['subjects'])}: {listed(record['subjects'])}",
-        "sessions": record["sessions"],
-        "runs": record["runs"],
-        "channels": f"{len(record['channels'])}: {listed(record['channels'], 80)}",
-        "ignored": listed(f"{name} ({why})" for name, why in record["reasons"].items()),
-        "flat": listed(record["flat"]),
-        "rate": f"{record['sfreq']:g} Hz",
-        "length": length,
-        "unit": record["unit"],
-        "events": counts("events") or "none",
-        "labels": counts("labels"),
-        "split": counts("split"),
+        "Files": listed(record["files"], 3),
+        "Subjects": record["subjects"] and f"{len(record['subjects'])}: {listed(record['subjects'])}",
+        "Sessions": record["sessions"],
+        "Runs": record["runs"],
+        "Channels": f"{len(record['channels'])}: {listed(record['channels'], 80)}",
+        "Ignored": listed(f"{name} ({why})" for name, why in record["reasons"].items()),
+        "Flat": listed(record["flat"]),
+        "Rate": f"{record['sfreq']:g} Hz",
+        "Length": length,
+        "Unit": record["unit"],
+        "Events": counts("events") or "none",
+        "Labels": counts("labels"),
+        "Split": counts("split"),
     }
     return {name: value for name, value in rows.items() if value}

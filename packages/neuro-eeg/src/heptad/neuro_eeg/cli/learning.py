@@ -26,7 +26,7 @@ from ..catalogue import BACKBONES, CLASSICAL, HEADS, NETWORKS
 from ..preparation import Preparation, Reading
 from ..wording import listed
 from .options import Data, data_options
-from .settings import NETWORK, TRAINING, BatchSize, LearningRate, Preset, Tokenizer, given, settings
+from .settings import FROM, NETWORK, TRAINING, BatchSize, LearningRate, Preset, Tokenizer, given, settings
 from .showing import check_files, scored
 
 _MODELS = f"{', '.join([*BACKBONES, *NETWORKS, *CLASSICAL])}; or the folder or hub name of a model to start from."
@@ -48,7 +48,7 @@ def train(
     ] = None,
     head: Annotated[str | None, option(NETWORK, f"{', '.join(HEADS)}.", "mean")] = None,
     pretrained: Annotated[
-        str | None, option(NETWORK, "A folder or hub name to start from, or none.", "the shipped model, if any")
+        str | None, option(NETWORK, "A folder or hub name to start from, or none.", "the shipped model, if any", *FROM)
     ] = None,
     frozen: Annotated[
         bool, typer.Option("--frozen", help="Fit the head alone: a linear probe.", rich_help_panel=NETWORK)
@@ -127,17 +127,17 @@ def train(
     classes = decoder.classes_.tolist() if decoder.task == "classification" else None
     head = getattr(getattr(decoder, "recipe_", None), "head", None)
     table = {
-        "decoder": name + (f", {head} head" if head not in (None, "own") else ""),
-        "channels": listed(decoder.channels_),
-        "trials": ", ".join(f"{count:,} {part}" for part, count in trained.trials.items() if count)
+        "Decoder": name + (f", {head} head" if head not in (None, "own") else ""),
+        "Channels": listed(decoder.channels_),
+        "Trials": ", ".join(f"{count:,} {part}" for part, count in trained.trials.items() if count)
         + f" of {decoder.samples_ / decoder.sfreq_:g} s at {decoder.sfreq_:g} Hz",
-        "labels": "values" if classes is None else listed(classes),
-        "validation": scored(trained.validation),
+        "Labels": "values" if classes is None else listed(classes),
+        "Validation": scored(trained.validation),
     }
     if trained.start:
-        table["start"] = trained.start + ", frozen" * decoder.get_params()["frozen"]
+        table["Start"] = trained.start + ", frozen" * decoder.get_params()["frozen"]
     if "updates" in run:
-        table["training"] = f"{run['epochs']} epochs, {run['updates']:,} updates, {run['seconds']:.0f} s"
+        table["Training"] = f"{run['epochs']} epochs, {run['updates']:,} updates, {run['seconds']:.0f} s"
     record = {
         "model": name,
         "start": trained.start,
@@ -149,4 +149,4 @@ def train(
     record |= {"ignored": trained.ignored, "sfreq": decoder.sfreq_, "samples": decoder.samples_}
     record |= {"trials": trained.trials, "validation": trained.validation, "preparation": asdict(decoder.preparation_)}
     record |= {key: run.get(key) for key in ("epochs", "updates", "seconds", "stopped")}
-    report(table | {"saved": out}, record | {"notes": trained.notes, "out": str(out)}, as_json=as_json)
+    report(table | {"Saved": out}, record | {"notes": trained.notes, "out": str(out)}, as_json=as_json)

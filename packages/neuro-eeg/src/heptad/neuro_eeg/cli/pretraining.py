@@ -23,7 +23,7 @@ from heptad.shared.pictures import save_figure
 
 from ..preparation import Preparation, Reading
 from .options import data_options
-from .settings import NETWORK, TRAINING, BatchSize, LearningRate, Preset, Tokenizer, given, settings
+from .settings import FROM, NETWORK, TRAINING, BatchSize, LearningRate, Preset, Tokenizer, given, settings
 from .showing import check_files, scored
 
 _MODELS = "st-eegformer, tfm-tokenizer, or a backbone that predicts a tokenizer's tokens: tfm, tfm-biot or labram."
@@ -36,7 +36,9 @@ def pretrain(
     model: Annotated[str, typer.Option(help=_MODELS)] = "st-eegformer",
     preset: Preset = None,
     sizes: Annotated[str | None, option(NETWORK, "Changes to the preset: width=128,depth=6.")] = None,
-    pretrained: Annotated[str | None, option(NETWORK, "An ST-EEGFormer to start from: a name or a folder.")] = None,
+    pretrained: Annotated[
+        str | None, option(NETWORK, "An ST-EEGFormer to start from: a name or a folder.", False, *FROM)
+    ] = None,
     tokenizer: Tokenizer = None,
     minutes: Annotated[float | None, option(TRAINING, "Time to train for.", "5")] = None,
     epochs: Annotated[int | None, option(TRAINING, "Fixed work, so that a seed repeats.", min=1)] = None,
@@ -82,11 +84,11 @@ def pretrain(
     held_out = {name: value for name, value in run.best.items() if name != "score"}
     counts = [sum(parts[part] for parts in made.windows.values()) for part in ("train", "validation")]
     table = {
-        "model": model,
-        "windows": f"{counts[0]:,} train, {counts[1]:,} validation",
-        "held out": scored(held_out),
-        "training": f"{run.updates:,} updates, {run.seconds:.0f} s",
-        "saved": out,
+        "Model": model,
+        "Windows": f"{counts[0]:,} train, {counts[1]:,} validation",
+        "Held out": scored(held_out),
+        "Training": f"{run.updates:,} updates, {run.seconds:.0f} s",
+        "Saved": out,
     }
     record = {"model": model, "windows": made.windows, "seen": made.model.seen, "validation": held_out}
     record |= {"updates": run.updates, "seconds": run.seconds, "stopped": run.stopped}

@@ -8,6 +8,7 @@ from heptad.shared import InputError
 from heptad.shared.command import option
 
 NETWORK, TRAINING = "Networks", "Training a network"
+FROM = ("--from", "--pretrained")
 Preset = Annotated[str | None, option(NETWORK, "small trains on two cores; paper is the published size.", "small")]
 Tokenizer = Annotated[str | None, option(NETWORK, "The tokenizer's folder, for models on tokens.", "the shipped one")]
 BatchSize = Annotated[int | None, option(TRAINING, "Trials in a batch.", min=1)]

@@ -47,18 +47,18 @@ def tokenize(
         save_figure(plot_analysis(found), plot)
     trials, _, frames = result.tokens.shape
     table: dict[str, object] = {
-        "tokens": f"{found.counts.sum():,}: {frames} for each channel of {trials:,} trial{'s' * (trials > 1)}",
-        "channels": listed(result.channels),
-        "codes in use": f"{found.codes_in_use:.0%} of {len(found.counts):,}, perplexity {found.perplexity:.0f}",
+        "Tokens": f"{found.counts.sum():,}: {frames} for each channel of {trials:,} trial{'s' * (trials > 1)}",
+        "Channels": listed(result.channels),
+        "Codes in use": f"{found.codes_in_use:.0%} of {len(found.counts):,}, perplexity {found.perplexity:.0f}",
     }
     if found.explained is not None:
-        table["spectrum"] = f"the token explains {found.explained:.0%} of its variance"
+        table["Spectrum"] = f"the token explains {found.explained:.0%} of its variance"
     if (by := found.by_class) is not None:
-        table["class information"] = f"{by.information:.3f} bits, shuffled {by.shuffled.mean():.3f}, p = {by.p:.2g}"
-        table["retrieval"] = (
+        table["Class information"] = f"{by.information:.3f} bits, shuffled {by.shuffled.mean():.3f}, p = {by.p:.2g}"
+        table["Retrieval"] = (
             f"{by.precision[-1]:.0%} of the {len(by.precision)} nearest among other {by.among} have the same class, "
             f"chance {by.chance:.0%}"
         )
     record = {"trials": trials, "frames": frames, "channels": result.channels, "tokens": int(found.counts.sum())}
     record |= {"ignored": result.ignored, "notes": result.notes, "out": out and str(out)}
-    report(table | {"saved": out or "nothing; name a file with --out"}, record | found.summary(), as_json=as_json)
+    report(table | {"Saved": out or "nothing; name a file with --out"}, record | found.summary(), as_json=as_json)

@@ -49,14 +49,14 @@ def predict(
 
         save_figure(plot_predictions(result), plot)
     predicted, count = result.predicted.tolist(), int(result.scored.sum())
-    table: dict[str, object] = {"trials": f"{len(predicted):,}"}
+    table: dict[str, object] = {"Trials": f"{len(predicted):,}"}
     if result.classes is None:
-        table["predicted"] = f"{min(predicted):.4g} to {max(predicted):.4g}, mean {result.outputs.mean():.4g}"
+        table["Predicted"] = f"{min(predicted):.4g} to {max(predicted):.4g}, mean {result.outputs.mean():.4g}"
     else:
-        table["predicted"] = listed([f"{name} {number:,}" for name, number in sorted(Counter(predicted).items())])
+        table["Predicted"] = listed([f"{name} {number:,}" for name, number in sorted(Counter(predicted).items())])
     if result.scores is not None:
         part = "test " * bool((result.origins.parts[result.scored] == "test").all())
-        table["scores"] = f"{scored(result.scores)} on {count:,} {part}trials"
+        table["Scores"] = f"{scored(result.scores)} on {count:,} {part}trials"
     record: dict[str, Any] = {
         "trials": len(predicted),
         "predicted": predicted,
@@ -65,7 +65,7 @@ def predict(
     }
     record |= {"classes": None if result.classes is None else result.classes.tolist(), "missing": result.missing}
     record |= {"ignored": result.ignored, "notes": result.notes, "out": out and str(out)}
-    report(table | ({"saved": out} if out else {}), record, as_json=as_json)
+    report(table | ({"Saved": out} if out else {}), record, as_json=as_json)
 
 
 @data_options
@@ -102,10 +102,10 @@ def embed(
         save_figure(plot_embeddings(result), plot)
     count, features = result.vectors.shape
     table = {
-        "model": shown_name(locate(model)),
-        "embeddings": f"{count:,} of {features} features",
-        "channels": listed(result.channels),
+        "Model": shown_name(locate(model)),
+        "Embeddings": f"{count:,} of {features} features",
+        "Channels": listed(result.channels),
     }
     record: dict[str, Any] = {"trials": count, "features": features, "channels": result.channels}
     record |= {"unplaced": result.unplaced, "ignored": result.ignored, "notes": result.notes, "out": out and str(out)}
-    report(table | {"saved": out or "nothing; name a file with --out"}, record, as_json=as_json)
+    report(table | {"Saved": out or "nothing; name a file with --out"}, record, as_json=as_json)

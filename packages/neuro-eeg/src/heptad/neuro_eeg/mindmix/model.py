@@ -137,7 +137,7 @@ def _weights(arrays: dict[str, NDArray[Any]]) -> dict[str, Tensor]:
 def load_model(folder: PathLike, device: str = "auto") -> MindMix:
     """Open a folder that `train` wrote."""
     if kind_of(folder := locate(folder)) == ENCODER:
-        raise InputError(f"{folder}: is an encoder that has heard no sound yet; pass it to `train` as --pretrained")
+        raise InputError(f"{folder}: is an encoder that has heard no sound yet; pass it to `train` as --from")
     with open_folder(folder, MODEL) as (config, arrays), torch.random.fork_rng([]):
         design, names = _described(config)
         network, linear, lengths = Network(design, names), config["backward"], arrays["heard.lengths"]

@@ -82,7 +82,7 @@ def _curve(axes: Axes, history: History) -> None:
     for key, name in (("loss", "training"), ("validation_loss", "held out")):
         if key in history[0]:
             axes.plot([row["update"] for row in history], [row[key] for row in history], ".-", label=name)
-    axes.set(xlabel="update", title="Loss")
+    axes.set(xlabel="updates", title="Loss", xlim=(0, None))
     axes.legend(frameon=False)
 
 
@@ -110,7 +110,7 @@ def plot_pretraining(history: History) -> Figure:
     for axes, (title, curves) in zip(others, panels.items(), strict=True):
         for key, name in curves.items():
             axes.plot([row["update"] for row in history], [row[key] for row in history], ".-", label=name)
-        axes.set(title=title, xlabel="update", ylim=(0, None))
+        axes.set(title=title, xlabel="updates", ylim=(0, None))
         axes.legend(frameon=False)
     return figure
 

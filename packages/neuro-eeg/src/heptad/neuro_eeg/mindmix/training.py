@@ -224,6 +224,8 @@ def crossvalidate(
             show = _part_of(on_progress, fold, folds)
             model, outcome = fit(split.training, [], design, replace(run, on_progress=show), start=start, head=head)
             if outcome.stopped == "interrupt":
+                if not examiner.tallies:
+                    raise KeyboardInterrupt
                 corpus.notes.append("Interrupted: the scores are those of the folds that were finished.")
                 break
             examiner.add(model, split.held, model.heard)

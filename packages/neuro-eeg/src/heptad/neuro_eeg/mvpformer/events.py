@@ -61,7 +61,9 @@ def threshold_for(
     """Return the log odds above which events away from `seizures` are at most `per_day`, and the days searched."""
     quiet = ~overlap(onsets, seconds, union(seizures + np.array([-BEFORE, AFTER])))
     if not quiet.any():
-        raise InputError("no signal lies away from the seizures, so false alarms cannot be counted")
+        raise InputError(
+            "no signal lies away from the seizures, so false alarms cannot be counted; give a longer --background"
+        )
     onsets, odds, days = onsets[quiet], odds[quiet], quiet.sum() * seconds / DAY
     # Alarms merge as the threshold falls, so their count may fall too. Half of the signal is never let above it.
     candidates = np.sort(odds)[::-1][: (len(odds) + 1) // 2]

@@ -70,14 +70,17 @@ def import_model(
 
 def _read(path: Path) -> tuple[Mapping[str, Tensor], dict[str, Any]]:
     file = path / ARRAYS if path.is_dir() else path
-    if not file.is_file() or file.stat().st_size > MOST_BYTES:
-        raise InputError(f"{file}: there is no such file of at most {MOST_BYTES:,} bytes")
+    wanted = "give a folder from save_pretrained, or a state dict as .safetensors or .pt"
+    if not file.is_file():
+        raise InputError(f"{file}: there is no such file; {wanted}")
+    if file.stat().st_size > MOST_BYTES:
+        raise InputError(f"{file}: holds more than the limit of {MOST_BYTES:,} bytes")
     try:
         weights = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
         beside = file.with_name(CONFIG)
         config = json.loads(read_text(beside, limit=1 << 24)) if file.name == ARRAYS and beside.is_file() else {}
     except Exception as error:  # torch.load raises any kind on a damaged file.
-        raise InputError(f"{path}: cannot be read as plain weights ({str(error)[:120]})") from None
+        raise InputError(f"{path}: cannot be read as plain weights ({type(error).__name__}); {wanted}") from None
     weights = weights.get("state_dict", weights) if isinstance(weights, dict) else None
     if not (
         weights

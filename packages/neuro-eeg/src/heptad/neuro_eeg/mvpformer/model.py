@@ -78,7 +78,7 @@ def as_model(model: Model | PathLike, device: str, *, needs: str = "") -> Model:
     """Open a model unless it is open. `needs` is "classes" or "seizure", if it must have those."""
     found, name = (model, "the model") if isinstance(model, Model) else (load_model(model, device), Path(model))
     if needs and not found.classes:
-        raise InputError(f"{name}: is only pre-trained. Give it labels with `heptad mvp train DATA --start`")
+        raise InputError(f"{name}: is only pre-trained. Give it labels with `heptad mvp train DATA --from`")
     if needs == "seizure" and found.seizure is None:
         raise InputError(f"{name}: has no class for seizures. Use `heptad mvp classify`, or train with --seizure CLASS")
     if needs == "seizure" and found.channels:

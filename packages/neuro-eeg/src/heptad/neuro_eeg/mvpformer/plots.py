@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from sklearn.metrics import confusion_matrix, roc_curve
 
+from ..wording import plot_label
+
 if TYPE_CHECKING:
     from .detecting import Detection
     from .evaluating import Evaluation
@@ -16,11 +18,6 @@ if TYPE_CHECKING:
 COLUMNS, LONGEST, MOST_TRACES, MOST_SERIES = 1500, 360, 128, 8
 OURS, RIVAL, MARKED = "#c2410c", "#2563eb", "#15803d"
 _HEAT = LinearSegmentedColormap.from_list("heat", ["white", "#fed7aa", "#fb923c"]).with_extremes(bad="0.9")
-
-
-def _plain(text: object) -> str:
-    """Keep Matplotlib from reading a user's dollar signs as mathematics."""
-    return str(text)[:60].replace("$", r"\$")
 
 
 def _extremes(values: NDArray[Any], size: int) -> NDArray[Any]:
@@ -52,7 +49,7 @@ def plot_detection(result: "Detection", marked: NDArray[np.float64] | None = Non
             )
             whole.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, fontsize=8, handlelength=0.8)
     whole.set(xlim=(0, result.seconds / unit), ylim=(0, 1.28), yticks=[0, 0.5, 1], xlabel=name, ylabel="seizure score")
-    whole.set_title(_plain(title or result._scanner.windows.recording.file), loc="left")
+    whole.set_title(plot_label(title or result._scanner.windows.recording.file), loc="left")
 
     start, stop = 0.0, result.seconds
     if stop > LONGEST:
@@ -81,7 +78,7 @@ def _traces(axes: Any, result: "Detection", start: float, stop: float) -> None:
         x = np.linspace(times[0], times[-1] + result.step, lines.shape[1])
         axes.plot(x, np.arange(len(rows)) - 0.55 * np.tanh(lines.T / 14), color="0.1", linewidth=0.35)
     axes.set_yticks(
-        range(len(rows)), [_plain(windows.channels[row]) for row in rows], fontsize=8 if len(rows) < 90 else 5
+        range(len(rows)), [plot_label(windows.channels[row]) for row in rows], fontsize=8 if len(rows) < 90 else 5
     )
     axes.set(xlim=(start, stop), xlabel="seconds")
     axes.figure.colorbar(image, ax=axes, label="score of the channel alone", aspect=45, pad=0.01)
@@ -98,8 +95,8 @@ def plot_evaluation(result: "Evaluation") -> Figure:
         axes.imshow(counts, cmap="Oranges", vmin=0, vmax=1.5 * counts.max())
         for (row, column), count in np.ndenumerate(counts) if len(classes) <= 15 else ():
             axes.text(column, row, count, ha="center", va="center")
-        axes.set_xticks(range(len(classes)), map(_plain, classes), rotation=45, ha="right")
-        axes.set_yticks(range(len(classes)), map(_plain, classes))
+        axes.set_xticks(range(len(classes)), map(plot_label, classes), rotation=45, ha="right")
+        axes.set_yticks(range(len(classes)), map(plot_label, classes))
         axes.set(xlabel="predicted", ylabel="true")
         return figure
     for name, (truth, scores) in result._outputs.items():
@@ -133,7 +130,7 @@ def plot_forecast(result: "Forecast") -> Figure:
                 frame.index, frame.iloc[:, place], color=colour, linewidth=1, marker="." * (horizon < 30), label=label
             )
         axes.axvline(result.values.index[0], color="0.8", linewidth=0.8, zorder=0)
-        axes.set_title(_plain(series.names[place]), loc="left", fontsize=9, pad=3)
+        axes.set_title(plot_label(series.names[place]), loc="left", fontsize=9, pad=3)
     if count < len(series.names):
         panels[0].set_title(f"the first {count} of {len(series.names):,} series", loc="right", fontsize=9, pad=3)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)

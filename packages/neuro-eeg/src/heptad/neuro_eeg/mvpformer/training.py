@@ -112,7 +112,7 @@ def _sorted(function: str, options: dict[str, Any]) -> tuple[_Options, dict[str,
     large = run.get("preset") == "paper" or ("start" in run and run["start"]._design.width > SOAP_WIDTH)
     recipe = Recipe(**published | way if large else way)
     if recipe.lora and "start" not in run:
-        raise InputError("LoRA adapts a model that is trained already; name it with --start")
+        raise InputError("LoRA adapts a model that is trained already; name it with --from")
     return _Options(**run), shape, recipe
 
 
@@ -129,7 +129,7 @@ def _begin(run: _Options, shape: dict[str, Any]) -> tuple[Model | None, Design]:
         for name in shape
         if name not in ("dropout", "pooling") and getattr(design, name) != getattr(start._design, name)
     ]:
-        raise InputError(f"the model of --start fixes {listed(sorted(fixed))}")
+        raise InputError(f"the model of --from fixes {listed(sorted(fixed))}")
     return start, design
 
 

@@ -138,7 +138,8 @@ def _folder(folder: Path, reading: Reading) -> Data:
         if len({entry.name for entry in entries}) == len(entries):
             return Data(bids.with_tasks(entries), reading, name, str(folder))
     if not found:
-        raise InputError(f"{folder}: holds no recording" + f", only {listed(others, 5)}" * bool(others))
+        only = f", only {listed(others, 5)}" * bool(others)
+        raise InputError(f"{folder}: holds no recording{only}; give a folder of files such as .edf, .fif or .npz")
     names = [path.relative_to(folder).as_posix() for path in found]
     entries, notes = _named([Entry(path, name) for path, name in zip(found, names, strict=True)])
     if others:

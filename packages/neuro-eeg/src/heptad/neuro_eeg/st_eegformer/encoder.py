@@ -23,11 +23,6 @@ def to_patches(signals: Tensor, patch: int = PATCH) -> Tensor:
     return signals.unfold(-1, patch, patch).transpose(1, 2).flatten(1, 2)
 
 
-def from_patches(patches: Tensor, channels: int) -> Tensor:
-    """Join what `to_patches` cut."""
-    return torch.unflatten(patches, 1, (-1, channels)).transpose(1, 2).flatten(2)
-
-
 def positions(table: Tensor, segments: int, start: int = 0) -> tuple[Tensor, Tensor]:
     """Return P(0) for the class token, and P(s) + E(c) as (S·C, width), with s from `start` + 1. `table` is E."""
     times = sinusoids(start + segments + 1, table.shape[1], table)

@@ -31,12 +31,14 @@ def demo(
 
     with tempfile.TemporaryDirectory() as scratch, progress("Training") as show:
         table = write_study(Path(scratch), seed=seed)
-        model = train(table, hold_out="none", seed=seed, device=device, on_progress=show).model
-        scores = evaluate(model, table, windows=(1, 2, 5, 10), on_progress=show)
+        made = train(table, hold_out="none", seed=seed, device=device, on_progress=show)
+        if made.outcome.stopped == "interrupt":
+            raise KeyboardInterrupt
+        scores = evaluate(made.model, table, windows=(1, 2, 5, 10), on_progress=show)
         eeg, voices = write_switch(Path(scratch), _SWITCH, seed=seed)
-        found = replace(attend(model, eeg, voices, window=10, hop=2), candidates=("low voice", "high voice"))
+        found = replace(attend(made.model, eeg, voices, window=10, hop=2), candidates=("low voice", "high voice"))
     save_figure(plot_demo(found, _SWITCH, scores), picture)
-    head: dict[str, object] = {"data": "synthetic: 3 listeners, 2 talkers, 16 channels"}
+    head: dict[str, object] = {"Data": "synthetic: 3 listeners, 2 talkers, 16 channels"}
     report(
-        head | score_rows(scores) | {"picture": picture}, asdict(scores) | {"picture": str(picture)}, as_json=as_json
+        head | score_rows(scores) | {"Picture": picture}, asdict(scores) | {"picture": str(picture)}, as_json=as_json
     )

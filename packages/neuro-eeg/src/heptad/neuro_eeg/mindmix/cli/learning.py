@@ -88,15 +88,15 @@ def train(
 
         save_figure(plot_evaluation(scores, made.outcome.history), plot)
     table = {
-        "data": f"{counted(len(names.listeners), 'listener')}, {counted(len(names.channels), 'channel')}, "
+        "Data": f"{counted(len(names.listeners), 'listener')}, {counted(len(names.channels), 'channel')}, "
         f"{design.audio} features; {made.seconds['train']:,.0f} s to train on",
-        "training": run_row(made.outcome),
-        "held out": made.held_out + ". This part also chose the weights" * bool(scores),
+        "Training": run_row(made.outcome),
+        "Held out": made.held_out + ". This part also chose the weights" * bool(scores),
     }
     record = {name: getattr(names, name) for name in ("listeners", "channels", "kinds", "classes")}
     record |= {"data_seconds": made.seconds, "held_out": made.held_out, "validation": scores and asdict(scores)}
     record |= run_record(made.outcome) | {"notes": made.notes, "out": str(out)}
-    report(table | (score_rows(scores) if scores else {}) | {"saved": out}, record, as_json=as_json)
+    report(table | (score_rows(scores) if scores else {}) | {"Saved": out}, record, as_json=as_json)
 
 
 @flags(PAIR, DESIGN)
@@ -184,14 +184,14 @@ def pretrain(
         save_figure(plot_pretraining(made.outcome.history), plot)
     best, names = {name: value for name, value in made.outcome.best.items() if name != "score"}, made.encoder.names
     table = {
-        "data": f"{counted(len(names.channels), 'channel')}; {made.seconds['train']:,.0f} s to train on, "
+        "Data": f"{counted(len(names.channels), 'channel')}; {made.seconds['train']:,.0f} s to train on, "
         f"{made.seconds['validation']:,.0f} s held out",
-        "training": run_row(made.outcome),
-        "masked codes": f"{best['code_accuracy']:.1%} right; the commonest of the {best['codes_used']:.0f} in use "
+        "Training": run_row(made.outcome),
+        "Masked codes": f"{best['code_accuracy']:.1%} right; the commonest of the {best['codes_used']:.0f} in use "
         f"gives {best['commonest_code']:.1%}",
-        "spectrum": f"error {best['amplitude_error']:.2f} in amplitude and {best['phase_error']:.2f} in phase; "
+        "Spectrum": f"error {best['amplitude_error']:.2f} in amplitude and {best['phase_error']:.2f} in phase; "
         "guessing gives 1",
-        "saved": out,
+        "Saved": out,
     }
     record = {"channels": names.channels, "data_seconds": made.seconds, "validation": best}
     report(table, record | run_record(made.outcome) | {"notes": made.notes, "out": str(out)}, as_json=as_json)

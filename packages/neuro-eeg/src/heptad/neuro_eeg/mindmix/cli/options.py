@@ -13,7 +13,7 @@ from heptad.shared.files import check_outputs
 from heptad.shared.locations import model_files
 
 from ...cli.options import data_options, numbers, words
-from ...cli.settings import given, settings
+from ...cli.settings import FROM, given, settings
 
 if TYPE_CHECKING:
     from ..reading.pairs import Pair
@@ -27,7 +27,7 @@ Attended = Annotated[str | None, typer.Argument(help=f"The attended sound, unles
 Out = Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write a table of the results.")]
 Windows = Annotated[str, typer.Option(metavar="SECONDS", help="The lengths of window to score.")]
 Preset = Annotated[str | None, option(NETWORK, "small trains on one core; paper is the published size.", "small")]
-Pretrained = Annotated[Path | None, option(NETWORK, "Start from this result of `pretrain` or `train`.")]
+Pretrained = Annotated[Path | None, option(NETWORK, "Start from this result of `pretrain` or `train`.", False, *FROM)]
 Head = Annotated[bool, typer.Option("--head", help="Also learn the column `label`.", rich_help_panel=NETWORK)]
 Channels = Annotated[str | None, option(SIGNAL, "Keep these channels alone.", metavar="A,B")]
 Minutes = Annotated[float | None, option(TRAINING, "Time to train for.")]

@@ -18,14 +18,16 @@ def score_rows(evaluation: "Evaluation") -> dict[str, object]:
     rows: dict[str, object] = {}
     for score in evaluation.scores:
         if score.task == "label":
-            rows["balanced, %"] = cells("MindMix", "sound alone", "others' EEG", "chance", "luck")
+            rows["Balanced, %"] = cells("MindMix", "sound alone", "others' EEG", "chance", "luck")
         else:
-            rows["accuracy, %"] = cells("MindMix", "backward", "shifted EEG", "chance", "luck")
+            rows["Accuracy, %"] = cells("MindMix", "backward", "shifted EEG", "chance", "luck")
         own = f"{100 * score.mindmix:.1f}" + ("" if score.error is None else f" ± {100 * score.error:.1f}")
         others = (score.backward, score.audio_only, score.shifted, score.chance, score.luck)
-        rows[f"{score.task}, {score.seconds:g} s"] = cells(own, *(f"{100 * v:.1f}" for v in others if v is not None))
+        rows[f"{score.task.capitalize()}, {score.seconds:g} s"] = cells(
+            own, *(f"{100 * v:.1f}" for v in others if v is not None)
+        )
     heard = f"{evaluation.repeated_audio:.0%} of the audio was heard in training"
-    return rows | {"backward model": evaluation.backward, "scored": f"{evaluation.seconds:,.0f} s; {heard}"}
+    return rows | {"Backward model": evaluation.backward, "Scored": f"{evaluation.seconds:,.0f} s; {heard}"}
 
 
 def run_row(outcome: "Outcome") -> str:

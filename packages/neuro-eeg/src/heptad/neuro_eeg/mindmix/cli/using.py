@@ -84,17 +84,17 @@ def attend(
 
         save_figure(plot_attention(found), plot)
     shares, choices = found.shares, found.choices.tolist()
-    table: dict[str, object] = {"windows": f"{len(choices):,} of {found.window:g} s"}
-    table["share won, %"] = cells("MindMix", "backward", "shifted EEG")
+    table: dict[str, object] = {"Windows": f"{len(choices):,} of {found.window:g} s"}
+    table["Share won, %"] = cells("MindMix", "backward", "shifted EEG")
     for number, name in enumerate(found.candidates):
         table[f"{number + 1}: {name}"] = cells(*(f"{100 * own[number]:.1f}" for own in shares.values()))
     marks: dict[str, list[str]] = {}
     for trial, choice in zip(found.trials, choices, strict=True):
-        marks.setdefault(f"in {trial}", []).append("=" if choice < 0 else str(choice + 1))
+        marks.setdefault(f"In {trial}", []).append("=" if choice < 0 else str(choice + 1))
     table |= {trial: " ".join(own[:40]) + " …" * (len(own) > 40) for trial, own in list(marks.items())[:_MOST_ROWS]}
     record = {name: getattr(found, name) for name in ("candidates", "window", "trials", "onsets", "shares", "notes")}
     record |= {"choices": choices, "scores": found.scores.tolist(), "backward": found.backward.tolist()}
-    report(table | ({"saved": out} if out else {}), record | {"out": out and str(out)}, as_json=as_json)
+    report(table | ({"Saved": out} if out else {}), record | {"out": out and str(out)}, as_json=as_json)
 
 
 @flags(TIMING)
@@ -134,14 +134,14 @@ def retrieve(
         save_figure(plot_retrieval(found), plot)
     best = [hit for hit in found.hits if hit.rank == 1]
     table: dict[str, object] = {
-        "searched": f"{counted(len(found.clips), 'clip')}, for {counted(len(best), 'window')} of {found.window:g} s",
+        "Searched": f"{counted(len(found.clips), 'clip')}, for {counted(len(best), 'window')} of {found.window:g} s",
         "EEG": cells("score", "reversed EEG", "backward r", "best clip"),
     }
     for hit in best[:_MOST_ROWS]:
         values = (f"{value:.2f}" for value in (hit.score, hit.control, hit.backward))
         table[f"{hit.trial}, {hit.onset:g} s"] = cells(*values, f"{hit.clip} at {hit.position:.2f} s")
     table |= {"…": "--out writes all windows"} if len(best) > _MOST_ROWS and not out else {}
-    report(table | ({"saved": out} if out else {}), asdict(found) | {"out": out and str(out)}, as_json=as_json)
+    report(table | ({"Saved": out} if out else {}), asdict(found) | {"out": out and str(out)}, as_json=as_json)
 
 
 @flags(("skip", *TIMING))
@@ -174,7 +174,7 @@ def label(
 
         save_figure(plot_labels(found), plot)
     own, other = Counter(found.predicted), Counter(found.audio_only)
-    table: dict[str, object] = {f"windows of {found.window:g} s": cells("MindMix", "sound alone")}
-    table |= {f"as {name}": cells(own[name], other[name]) for name in found.classes}
+    table: dict[str, object] = {f"Windows of {found.window:g} s": cells("MindMix", "sound alone")}
+    table |= {f"As {name}": cells(own[name], other[name]) for name in found.classes}
     record = asdict(found) | {"probabilities": found.probabilities.tolist(), "predicted": found.predicted}
-    report(table | ({"saved": out} if out else {}), record | {"out": out and str(out)}, as_json=as_json)
+    report(table | ({"Saved": out} if out else {}), record | {"out": out and str(out)}, as_json=as_json)

@@ -40,7 +40,8 @@ class Wav2Vec2:
             model = AutoModel.from_pretrained(self.name, trust_remote_code=False, weights_only=True)
         except (OSError, ValueError, RuntimeError) as error:
             where = "folder" if Path(self.name).is_dir() else "folder, or name on the Hugging Face hub,"
-            raise InputError(f"{self.name}: is no {where} from which a model loads ({str(error)[:200]})") from None
+            cause = " ".join(str(error).split())[:200]
+            raise InputError(f"{self.name}: is no {where} from which a model loads ({cause})") from None
         finally:
             logging.set_verbosity(verbosity)
             if bars:

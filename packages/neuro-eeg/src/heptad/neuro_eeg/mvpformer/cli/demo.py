@@ -35,6 +35,8 @@ def demo(
     with progress("Training") as show:
         first = synthetic_recording(800, 8, TRAINED, sfreq=400, seed=seed)
         model = train(first, context=8, updates=updates, seed=seed, device=device, on_progress=show)
+    if model.training["stopped"] == "interrupt":
+        raise KeyboardInterrupt
     second = synthetic_recording(1200, 16, UNSEEN, sfreq=256, seed=seed + 1)
     result, rival = detect(model, second), detect("line-length", second)
     result.write(events)
@@ -44,6 +46,6 @@ def demo(
     planted = "; ".join(
         f"at {t // 60}:{t % 60:02} in {second.ch_names[c[0]]} to {second.ch_names[c[-1]]}" for t, _, c in UNSEEN
     )
-    head = {"data": "synthetic: trained on 8 channels at 400 Hz, scanned 16 at 256 Hz", "planted": planted}
-    tail = {"line length": f"{counted(len(rival.events), 'event')}", "picture": picture, "events": events}
+    head = {"Data": "synthetic: trained on 8 channels at 400 Hz, scanned 16 at 256 Hz", "Planted": planted}
+    tail = {"Line length": f"{counted(len(rival.events), 'event')}", "Picture": picture, "Events": events}
     report(head | table | tail, record | {"picture": str(picture)}, as_json=as_json)

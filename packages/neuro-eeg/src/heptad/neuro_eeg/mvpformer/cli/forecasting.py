@@ -68,11 +68,11 @@ def forecast(
         save_figure(plot_forecast(result), plot)
     names = list(result.values.columns)
     shown = {
-        "series": listed(names),
-        "forecast": f"{counted(horizon, 'step')} of {result.step}, from the last {result.lookback:,}",
-        "validation MSE": f"{result.validation_mse:.4g}",
-        "ridge's MSE": f"{result.ridge_mse:.4g}",
-        "written": f"{out}" + ", by ridge regression" * ridge,
+        "Series": listed(names),
+        "Forecast": f"{counted(horizon, 'step')} of {result.step}, from the last {result.lookback:,}",
+        "Validation MSE": f"{result.validation_mse:.4g}",
+        "Ridge's MSE": f"{result.ridge_mse:.4g}",
+        "Saved": f"{out}" + ", by ridge regression" * ridge,
     }
     record = {
         key: getattr(result, key) for key in ("validation_mse", "ridge_mse", "lookback", "step", "updates", "notes")

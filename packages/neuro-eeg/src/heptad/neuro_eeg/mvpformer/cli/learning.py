@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 NETWORK, TRAINING = "The network", "Training"
 Minutes = Annotated[float | None, typer.Option(help="Time to train for.", show_default="1")]
-Start = Annotated[Path | None, typer.Option(metavar="MODEL", help="A model to go on from.")]
+Start = Annotated[Path | None, typer.Option("--from", "--start", metavar="MODEL", help="A model to go on from.")]
 Preset = Annotated[str, option(NETWORK, "small or paper.", default=True)]
 Rate = Annotated[float | None, option(NETWORK, "The rate in Hz that all signals are brought to.", default="400")]
 Segment = Annotated[int | None, option(NETWORK, "Samples in a token.", default="for 0.25 s")]
@@ -68,7 +68,7 @@ def train(
         ),
     ] = None,
     start: Start = None,
-    lora: Annotated[bool, typer.Option("--lora", help="Train only adapters on --start, and the head.")] = False,
+    lora: Annotated[bool, typer.Option("--lora", help="Train only adapters on --from, and the head.")] = False,
     minutes: Minutes = None,
     updates: Updates = None,
     resume: Resume = False,
@@ -152,13 +152,13 @@ def _run(verb: str, given: dict[str, Any]) -> None:
         save_figure(plot_losses(run["history"], run["best_update"], "cross-entropy"), plot)
     note_stop(run["stopped"])
     table, record = _described(model, out)
-    table["trained"] = f"{run['updates']:,} updates on {run['examples']:,} examples, in {run['seconds']:.0f} s"
+    table["Training"] = f"{run['updates']:,} updates on {run['examples']:,} examples, in {run['seconds']:.0f} s"
     if model.classes:
-        table["validation"] = scored(found, "auc", "balanced_accuracy", "kappa")
+        table["Validation"] = scored(found, "auc", "balanced_accuracy", "kappa")
     else:
-        table["next among 31"] = f"{found['top1']:.1%}; by copying the present token {found['copy_top1']:.1%}"
+        table["Next among 31"] = f"{found['top1']:.1%}; by copying the present token {found['copy_top1']:.1%}"
     if "within" in found:
-        table["among later ones"] = "{within:.1%}; by copying {copy_within:.1%}; by chance {within_chance:.1%}".format(
+        table["Among later ones"] = "{within:.1%}; by copying {copy_within:.1%}; by chance {within_chance:.1%}".format(
             **found
         )
     report(table, record | run, as_json=as_json)
@@ -167,11 +167,11 @@ def _run(verb: str, given: dict[str, Any]) -> None:
 def _described(model: "Model", folder: Path) -> tuple[dict[str, str], dict[str, Any]]:
     design, weights = model._design, sum(p.numel() for p in model.network.parameters())
     table = {
-        "model": f"{folder}, {weights:,} weights",
-        "sees": f"{design.context} segments of {design.segment / design.rate:.3g} s, at {design.rate:g} Hz",
+        "Model": f"{folder}, {weights:,} weights",
+        "Sees": f"{design.context} segments of {design.segment / design.rate:.3g} s, at {design.rate:g} Hz",
     }
     if model.classes:
-        table["classes"] = listed(model.classes) + f"; {model.seizure} is a seizure" * (model.seizure is not None)
+        table["Classes"] = listed(model.classes) + f"; {model.seizure} is a seizure" * (model.seizure is not None)
     return table, {"model": str(folder), "parameters": weights, "classes": model.classes, "seizure": model.seizure}
 
 

@@ -82,7 +82,7 @@ def detect(
             tell([f"The picture shows no marked seizures. {error}"])
         save_figure(plot_detection(result, marked), plot)
     table, record = detection_report(result)
-    report(table | ({"written": out} if out else {}), record, as_json=as_json)
+    report(table | ({"Saved": out} if out else {}), record, as_json=as_json)
 
 
 def detection_report(result: "Detection") -> tuple[dict[str, object], dict[str, Any]]:
@@ -92,15 +92,15 @@ def detection_report(result: "Detection") -> tuple[dict[str, object], dict[str, 
 
     digits = 3 if result.threshold < 0.99 else 8
     table: dict[str, object] = {
-        "scanned": f"{clock(result.seconds)} of {counted(len(result.channels), 'channel')}",
-        "found": f"{counted(len(result.events), 'seizure')} above a score of {result.threshold:.{digits}g}",
+        "Scanned": f"{clock(result.seconds)} of {counted(len(result.channels), 'channel')}",
+        "Found": f"{counted(len(result.events), 'seizure')} above a score of {result.threshold:.{digits}g}",
     }
     for event in sorted(sorted(result.events, key=lambda e: -e.confidence)[:SHOWN], key=lambda e: e.onset):
-        table[f"at {clock(event.onset)}"] = (
+        table[f"At {clock(event.onset)}"] = (
             f"{event.duration:.0f} s, score {event.confidence:.2f}, in {listed(event.channels, 8)}"
         )
     if len(result.events) > SHOWN:
-        table["and"] = f"{len(result.events) - SHOWN:,} weaker ones"
+        table["And"] = f"{len(result.events) - SHOWN:,} weaker ones"
     record = {key: getattr(result, key) for key in ("threshold", "seconds", "channels", "notes")}
     return table, {"events": [asdict(event) for event in result.events], **record}
 
@@ -149,15 +149,17 @@ def evaluate(
 
         save_figure(plot_evaluation(result), plot)
     marked = "" if result.seizures is None else f", with {counted(result.seizures, 'seizure')}"
-    table = {"scored": f"{result.hours:.3g} h{marked}"}
+    table = {"Scored": f"{result.hours:.3g} h{marked}"}
     rival = result.line_length if result.line_length is not result.scores else None
     for name, found in (("", result.scores), ("line length: ", rival)):
         if found:
             keys = ("auc", "f1", "kappa") if "f1" in found["windows"] else ()
-            table[f"{name}windows"] = scored(found["windows"], *keys)
+            table[f"{name}windows".capitalize()] = scored(found["windows"], *keys)
         if found and "event" in found:
-            table |= {f"{name}{kind}s": scored(found[kind]) or "none" for kind in ("sample", "event")}
-            table[f"{name}false alarms"] = f"{found['false_alarms']:,}, or {found['false_alarms_per_hour']:.3g} an hour"
+            table |= {f"{name}{kind}s".capitalize(): scored(found[kind]) or "none" for kind in ("sample", "event")}
+            table[f"{name}false alarms".capitalize()] = (
+                f"{found['false_alarms']:,}, or {found['false_alarms_per_hour']:.3g} an hour"
+            )
     record = {key: getattr(result, key) for key in ("line_length", "hours", "seizures", "notes")}
     report(table, result.scores | record, as_json=as_json)
 
@@ -184,8 +186,8 @@ def classify(
     said = Counter(result.predicted.tolist())
     counts = {name: said[name] for name in result.classes}
     table = {
-        "windows": f"{said.total():,}",
-        "classes": listed(f"{name} ({n:,})" for name, n in counts.items()),
-        "written": out,
+        "Windows": f"{said.total():,}",
+        "Classes": listed(f"{name} ({n:,})" for name, n in counts.items()),
+        "Saved": out,
     }
     report(table, {"windows": said.total(), "counts": counts, "out": str(out), "notes": result.notes}, as_json=as_json)
