@@ -48,7 +48,7 @@ def _normalise(norm: _Norm, processes: Processes, weight: float, x: Tensor) -> T
     axes, shape = [0, *range(2, x.ndim)], (1, -1, *[1] * (x.ndim - 2))
     own_variance, own_mean = (part.double() for part in torch.var_mean(x, axes, correction=0))
     moments = torch.stack([torch.ones_like(own_mean), own_mean, own_variance + own_mean.square()])
-    count, first, second = _Total.apply(moments * (x.numel() // x.shape[1]), processes, weight)  # type: ignore[no-untyped-call]
+    count, first, second = _Total.apply(moments * (x.numel() // x.shape[1]), processes, weight)
     mean = first / count
     variance = (second / count - mean.square()).clamp(min=0)
     if norm.running_mean is not None and norm.running_var is not None and norm.num_batches_tracked is not None:
