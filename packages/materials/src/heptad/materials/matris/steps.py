@@ -79,7 +79,9 @@ class Learner:
             terms = terms_of([next(labels) for _ in part], [len(g.numbers) for g in part], weights, network.scale)
             inputs = network, self.loss, self._joined(part), terms
             loss += nudged_gradient(*inputs, sign) if network.fused else exact_gradient(*inputs)
-        batch.mean([self.loss.typical])
+        # The mean weighs each process by its frames, so this gives the tally of the global batch, up to a factor.
+        batch.mean([self.loss.tally.div_(len(frames))])
+        self.loss.adapt()
         return loss
 
     def validate(self) -> dict[str, float]:

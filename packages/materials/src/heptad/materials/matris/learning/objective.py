@@ -67,6 +67,16 @@ class Loss(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("typical", torch.zeros(2))
+        # For energy and stress, the sum and the number of the errors since `adapt`.
+        self.tally = torch.zeros(2, 2, dtype=torch.float64)
+
+    def adapt(self) -> None:
+        """Move the running means by the tally. Once for each batch, so that its parts all have the same loss."""
+        for which, (total, count) in enumerate(self.tally.tolist()):
+            if count:
+                typical, now = float(self.typical[which]), total / count
+                self.typical[which] = typical + 0.02 * (now - typical) if typical else now
+        self.tally.zero_()
 
     def forward(
         self, graph: Graph, terms: Mapping[str, Term], energies: Tensor, slopes: Tensor, moments: Tensor
@@ -86,10 +96,9 @@ class Loss(nn.Module):
 
     def _rounded(self, errors: Tensor, known: Tensor, which: int) -> Tensor:
         typical = float(self.typical[which])
-        if self.training:
-            # One wild label moves the mean by little.
-            now = errors.detach()[known].abs().clamp(max=10 * typical or None, min=0).mean().item()
-            self.typical[which] = typical + 0.02 * (now - typical) if typical else now
+        # One wild label moves the mean by little.
+        sizes = errors.detach()[known].abs().clamp(max=10 * typical or None, min=0)
+        self.tally[which] += self.tally.new_tensor([sizes.mean().item(), 1]) * len(sizes)
         return smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none", beta=2 * typical).mean(1)
 
 
