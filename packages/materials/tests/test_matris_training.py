@@ -7,6 +7,8 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import nullcontext
+from importlib import import_module
 
 import ase.io
 import numpy as np
@@ -22,7 +24,7 @@ from heptad.materials.frames import read_frames
 from heptad.materials.matris import evaluate, load_model, model, predict, save_model, train
 from heptad.materials.matris.learning.denoising import Denoiser
 from heptad.materials.matris.learning.start import fit_references
-from heptad.materials.matris.plots import plot_predictions
+from heptad.materials.matris.plots import plot_predictions, plot_training
 from heptad.materials.matris.preparing import split
 from heptad.materials.matris.synthetic import alloy_frames
 from heptad.shared.errors import ComputationError, InputError
@@ -92,14 +94,12 @@ def test_an_interrupted_run_resumes_to_the_same_weights(frames, tmp_path, denois
 
 
 def test_a_batch_in_parts_has_the_gradient_of_the_whole(frames, monkeypatch):
-    def forces_only(number, atoms, labels):
-        return {"forces": labels["forces"]}
-
-    options = TINY | {"width": 12, "batch_size": 5, "updates": 1, "optimizer": "adamw"}
-    whole = train(relabelled(frames[:6], forces_only), **options)
+    options = TINY | {"width": 12, "batch_size": 5, "updates": 2, "optimizer": "adamw", "check_stress": False}
+    whole = train(frames[:6], **options)
     monkeypatch.setitem(model.BATCH_CHANNELS, True, 1)
-    parts = train(relabelled(frames[:6], forces_only), **options)
-    assert parts.training["history"][0]["loss"] == pytest.approx(whole.training["history"][0]["loss"], rel=1e-5)
+    parts = train(frames[:6], **options)
+    for one, other in zip(parts.training["history"], whole.training["history"], strict=True):
+        assert one["loss"] == pytest.approx(other["loss"], rel=1e-5)
     assert weights(parts) == pytest.approx(weights(whole), abs=2e-5)
 
 
@@ -239,10 +239,12 @@ def test_the_commands_train_predict_and_evaluate_from_files(run, frames, tmp_pat
     for atoms, source in zip(named, frames, strict=False):
         atoms.info["REF_energy"], atoms.arrays["REF_forces"] = source.get_potential_energy(), source.get_forces()
     ase.io.write(data, named)
-    trained = run("train", data, "--out", out, "--updates", 12, *FLAGS, "--plot", tmp_path / "run.png", "--json")
+    options = *FLAGS, "--seed", 3, "--plot", tmp_path / "run.png"
+    trained = run("train", data, "--out", out, "--updates", 12, *options, "--json")
     assert (trained["labels"], trained["frames"]) == (["energy", "forces"], 18)
     assert "No frame has a stress" in run.stderr
     assert "14 updates" in run("train", data, "--out", out, "--updates", 14, "--resume")
+    assert "seed" in run("train", data, "--out", out, "--updates", 15, "--resume", "--seed", 0, status=2)
     record = run("predict", out, data, "--out", tmp_path / "out.extxyz", "--plot", tmp_path / "out.png", "--json")
     written, calculator = ase.io.read(tmp_path / "out.extxyz", ":"), MatRISCalculator(out)
     assert written[3].get_potential_energy() == pytest.approx(record["structures"][3]["energy"])
@@ -304,6 +306,20 @@ def test_the_demo_leaves_a_picture_with_silicons_phonons(run, tmp_path):
     assert record["highest_frequency"] == pytest.approx(15.1, abs=0.8)
     assert record["excursion"] < 1e-3
     assert (tmp_path / "matris.png").stat().st_size > 20_000
+
+
+def test_ctrl_c_ends_the_demo(run, tmp_path, monkeypatch):
+    interrupting = nullcontext(lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(import_module("heptad.materials.matris.cli.demo"), "progress", lambda label: interrupting)
+    run("demo", "--out", tmp_path, status=130)
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_picture_of_a_run_shows_its_losses_against_updates(folder):
+    trained = load_model(folder)
+    training, validation, _ = plot_training(trained).axes[0].lines
+    assert training.get_xydata().tolist() == [[row["update"], row["loss"]] for row in trained.training["history"]]
+    assert validation.get_xdata()[validation.get_ydata(orig=False).argmin()] == trained.training["best_update"]
 
 
 @pytest.mark.real_data

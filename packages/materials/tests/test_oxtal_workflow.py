@@ -2,6 +2,8 @@
 
 import csv
 import signal
+from contextlib import nullcontext
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -186,6 +188,14 @@ def test_ctrl_c_keeps_the_finished_samples(model):
 
     result = predict(model, "CCO", samples=9, copies=2, steps=2, on_progress=interrupt)
     assert len(result.samples) == 1 and "Stopped early" in result.notes[-1]
+
+
+def test_ctrl_c_ends_the_demo(oxtal, tmp_path, monkeypatch):
+    interrupting = nullcontext(lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(import_module("heptad.materials.oxtal.cli.demo"), "progress", lambda label: interrupting)
+    monkeypatch.setattr("heptad.materials.oxtal.predicting.sample", lambda _, like, *rest: torch.randn_like(like))
+    oxtal("demo", "--out", tmp_path, status=130)
+    assert not any(tmp_path.iterdir())
 
 
 def test_the_shipped_model_packs_whole_molecules_without_collisions(oxtal, tmp_path):

@@ -51,15 +51,22 @@ def draw_parity(axes: Any, evaluation: "Evaluation", name: str) -> None:
 
 
 def plot_training(model: "Model") -> Figure:
-    """Draw the validation errors of the run that made a model."""
+    """Draw the losses and the validation errors of the run that made a model."""
     history = model.training.get("history", [])
     curves = QUANTITIES | {"denoising": ("denoising", "", 1, "times the noise")}
     names = [name for name in curves if history and name in history[0]]
-    figure, panels = _panels(max(len(names), 1))
-    for axes, name in zip(panels, names, strict=False):
+    figure, (first, *panels) = _panels(1 + len(names))
+    updates = [row["update"] for row in history]
+    first.semilogy(updates, [row["loss"] for row in history], ".-", color="0.5", label="training")
+    first.semilogy(updates, [-row["score"] for row in history], ".-", color="C0", label="validation")
+    if history:
+        first.axvline(model.training["best_update"], color="0.7", linestyle=":", label="the weights kept")
+    first.set(xlabel="updates", ylabel="loss")
+    first.legend(frameon=False)
+    for axes, name in zip(panels, names, strict=True):
         word, _, factor, unit = curves[name]
-        axes.semilogy([row["epoch"] for row in history], [factor * row[name] for row in history], marker=".")
-        axes.set(xlabel="epoch", ylabel=f"{word} error on validation, {unit}")
+        axes.semilogy(updates, [factor * row[name] for row in history], marker=".")
+        axes.set(xlabel="updates", ylabel=f"{word} error on validation, {unit}")
         axes.set_title(f"kept: {factor * model.training['validation'][name]:.3g} {unit}")
     return figure
 

@@ -111,7 +111,7 @@ def evaluate(
         except KeyboardInterrupt:
             if not trials:
                 raise
-            skipped.append(f"Stopped early, after {len(trials)} of {len(forms)} compounds.")
+            skipped.append(f"the compounds after the first {len(trials)} of {len(forms)}: stopped early.")
     if not trials:
         raise InputError(f"no crystal can be predicted. {' '.join(skipped[:3])}".strip())
     ordered = [trials[place] for place in sorted(trials)]

@@ -34,12 +34,16 @@ def demo(
     with progress("Training") as show:
         sizes: dict[str, Any] = {"cutoff": 4.5, "angle_cutoff": 3.0, "batch_size": 2}
         model = train(frames[:100], updates=updates, seed=seed, device=device, on_progress=show, **sizes)
+    if model.training["stopped"] == "interrupt":
+        raise KeyboardInterrupt
     errors = evaluate(model, frames[100:], device=device)
     silicon = MatRISCalculator(SHIPPED / "si", device=device)
     phonons = compute_phonons(bulk("Si"), silicon)
     with progress("Dynamics") as show:
         conditions = Conditions(ensemble="nve", temperature=1200, timestep=2, log_interval=1, seed=seed)
         run = simulate(bulk("Si", cubic=True).repeat(2), silicon, conditions, steps=150, progress=show)
+    if not run.finished:
+        raise KeyboardInterrupt
     save_figure(plot_demo(errors, phonons, run), picture)
     table = {
         "Trained": f"{updates} updates on 90 synthetic Cu–Au frames, labelled by EMT",

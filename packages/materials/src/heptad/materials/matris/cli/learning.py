@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from heptad.shared.command import Device, Json, ModelOut, Plot, Resume, note, note_stop, option, progress, report
+from heptad.shared.command import Device, Json, ModelOut, Plot, Resume, Seed, note, note_stop, option, progress, report
 from heptad.shared.devices import is_main
 from heptad.shared.files import check_outputs
 from heptad.shared.locations import ARRAYS, CHECKPOINT, CONFIG, check_resume
@@ -20,6 +20,7 @@ NETWORK, TRAINING = "The network", "Training"
 
 @reads_frames
 def train(
+    context: typer.Context,
     paths: Frames,
     reader: Reader,
     out: ModelOut,
@@ -50,7 +51,7 @@ def train(
     forces_weight: Annotated[float | None, option(TRAINING, "Of the error in eV/Å.", "5")] = None,
     stress_weight: Annotated[float | None, option(TRAINING, "Of the error in GPa.", "0.1")] = None,
     magmoms_weight: Annotated[float | None, option(TRAINING, "Of the error in μ_B.", "0.1")] = None,
-    seed: Annotated[int | None, typer.Option(min=0, help="Seed of the random choices.", show_default="0")] = None,
+    seed: Seed = 0,
     device: Device = "auto",
     plot: Plot = None,
     as_json: Json = False,
@@ -62,6 +63,8 @@ def train(
     check_resume(out, resume, NO_CHECKPOINT)
     frames = reader.frames(paths)
     held_out = Reader(":", reader.format, reader.overrides).frames(validation) if validation else None
+    # A resumed run keeps its own seed, unless another is named.
+    named = (source := context.get_parameter_source("seed")) is not None and source.name != "DEFAULT"
     from .. import training
 
     with progress("Training") as show:
@@ -93,7 +96,7 @@ def train(
             stress_weight=stress_weight,
             magmoms_weight=magmoms_weight,
             denoise=denoise,
-            seed=seed,
+            seed=seed if named else None,
         )
     if not is_main():
         return

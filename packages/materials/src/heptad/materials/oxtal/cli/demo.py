@@ -30,6 +30,8 @@ def demo(
 
     with progress("Sampling") as show:
         result = predict(SHIPPED, SMILES, samples=samples, seed=seed, device=device, on_progress=show)
+    if len(result.samples) < samples:
+        raise KeyboardInterrupt
     ordered = sorted(result.samples, key=collisions)
     verdicts = [judge(sample, ordered[0]) for sample in ordered]
     write_cif(written, ordered[0])
