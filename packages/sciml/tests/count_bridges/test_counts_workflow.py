@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import anndata
 import numpy as np
@@ -15,6 +16,7 @@ from anndata import AnnData
 from heptad.sciml import count_bridges as package
 from heptad.sciml.count_bridges import by_type, deconvolve, load_model, sample, train
 from heptad.sciml.count_bridges.cli import app
+from heptad.sciml.count_bridges.model import as_model
 from heptad.sciml.count_bridges.synthetic import TYPES, summed, tissue
 from heptad.sciml.matrices.writing import write_h5ad
 from heptad.shared import InputError
@@ -163,6 +165,9 @@ def test_an_interrupted_run_resumes_to_the_same_weights(truth, tmp_path, monkeyp
         ({"units": pd.DataFrame({"spot": ["elsewhere"]})}, "they are called"),
         ({"units": pd.DataFrame({"area": [1]})}, "names each cell's sum"),
         ({"draws": 0}, "draws"),
+        ({"seed": -1}, "seed must be a whole number from 0 .*, not -1"),
+        ({"seed": None}, "seed must be .*, not None"),
+        ({"device": "abacus"}, "device 'abacus'"),
     ],
 )
 def test_what_cannot_be_split_is_named(model, spots, options, said):
@@ -184,6 +189,26 @@ def test_the_command_writes_cells_proportions_and_counts_by_type(counts, folder,
     np.testing.assert_allclose(found.sum(axis=1), 1, atol=1e-4)
     assert added[spots.var_names].sum().tolist() == table.sum(axis=1).tolist()
     counts("deconvolve", folder, tmp_path / "bulks.csv", "--proportions", tmp_path / "bulks.csv", status=2)
+    error = counts("deconvolve", folder, tmp_path / "bulks.csv", "--units", tmp_path / "bulks.csv", status=2)
+    assert "bulks.csv: has no column that names" in error
+
+
+def test_a_type_with_a_slash_keeps_its_name(counts, model, spots, tmp_path):
+    names = ["Mono", "Mono/Macro", "Mono_Macro", "T"]
+    replace(model, cell_types=tuple(names)).save(tmp_path / "model")
+    write_h5ad(spots[:3].copy(), file := tmp_path / "spots.h5ad")
+    out, table = tmp_path / "cells.h5ad", tmp_path / "shares.tsv"
+    counts("deconvolve", tmp_path / "model/config.json", file, "--out", out, "--proportions", table)
+    cells = anndata.read_h5ad(out)
+    assert list(cells.obs["cell_type"].cat.categories) == names and "Mono/Macro" in counts.stderr
+    saved = cells.uns["proportions"].set_axis(list(cells.uns["cell_types"]), axis=1)
+    np.testing.assert_allclose(saved[names], pd.read_table(table)[names], atol=1e-6)
+
+
+def test_a_model_is_copied_to_another_device(model, monkeypatch):
+    assert as_model(model, "auto") is model and as_model(model, "cpu") is model
+    monkeypatch.setattr("heptad.sciml.count_bridges.model.choose_device", torch.device)
+    assert as_model(model, "meta")._denoiser.means.is_meta and not model._denoiser.means.is_meta
 
 
 def test_the_commands_learn_from_sums_and_areas(counts, truth, spots, tmp_path):
@@ -192,7 +217,21 @@ def test_the_commands_learn_from_sums_and_areas(counts, truth, spots, tmp_path):
         units := tmp_path / "nuclei.csv"
     )
     model, out = tmp_path / "model", tmp_path / "cells.h5ad"
-    counts("train", file, "--from-sums", "--units", units, "--size", "area", "--updates", 2, "--out", model)
+    counts(
+        "train",
+        file,
+        "--from-sums",
+        "--units",
+        units,
+        "--size",
+        "area",
+        "--updates",
+        2,
+        "--out",
+        model,
+        "--seed",
+        10**23,
+    )
     counts("deconvolve", model, file, "--units", units, "--out", out, "--plot", tmp_path / "p.png")
     cells = anndata.read_h5ad(out)
     assert np.corrcoef(cells.obs["area"], cells.X.toarray().sum(1))[0, 1] > 0.8 and "cell_type" not in cells.obs

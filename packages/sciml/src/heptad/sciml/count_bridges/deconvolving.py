@@ -44,11 +44,12 @@ def deconvolve(
     are estimated. A sum far deeper than its cells would be is thinned first, unless `thin` says otherwise.
 
     `obs` has `source`, `thinned` and, if the model has labels, `cell_type`. `uns` then has `proportions` and
-    `proportions_sd`, sums × types, and always `notes`. With several `draws`, `layers["mean"]` is their mean.
+    `proportions_sd`, sums × types, and `cell_types`, their columns' names, which survive saving even with a "/" in
+    them. It always has `notes`. With several `draws`, `layers["mean"]` is their mean.
     With `prior`, types are drawn from a fit of their mean profiles; without, a cell is named after it is drawn.
     The projection is `learned` by default only where types are not drawn first.
     """
-    tables.check_counts(draws=draws, steps=steps or 1, seed=seed + 1)
+    tables.check_sampling(seed, draws=draws, steps=steps or 1)
     model = as_model(model, device)
     known = {"known": model._genes["name"]} if not isinstance(sums, AnnData) else {}
     sums = tables.counts_of(sums, layer, fractional=True, **known)
@@ -57,7 +58,9 @@ def deconvolve(
     if (shared := int((columns[model._modelled] >= 0).sum())) < min(len(model.genes), max(1, len(model.cell_types))):
         raise InputError(f"the sums have only {shared} of the denoiser's genes, such as {', '.join(model.genes[:5])}")
     depths = np.asarray(sums.X[:, columns[columns >= 0]].sum(1)).ravel() / model._profiles.means[0, columns >= 0].sum()
-    table, counts = _cells(model, sums, cells, units, depths, notes)
+    table, counts = tables.cells_of_sums(sums, cells, units, lambda: _estimated(depths, notes), notes)
+    if model._size and not _has_size(model, table):
+        notes.append(f"The model can use each cell's {model._size[0]}, which --units would give.")
     rng, single = np.random.default_rng(seed), not model.training["from_sums"]
     ratios = depths / counts.clip(1)
     kept = np.where(ratios > (DEEP if thin is None else 1 if thin else np.inf), 1 / ratios.clip(1), 1.0)
@@ -97,6 +100,7 @@ def deconvolve(
     if model.cell_types and (single or label):
         codes = np.concatenate([part.labels for part in parts]) - 1
         result.obs["cell_type"] = pd.Categorical.from_codes(codes, list(model.cell_types))
+        result.uns["cell_types"] = list(model.cell_types)
         for key, place in (("proportions", 0), ("proportions_sd", 1)):
             values = np.concatenate([part.shares[place] for part in parts])
             result.uns[key] = pd.DataFrame(values, list(sums.obs_names[rows]), list(model.cell_types))
@@ -112,24 +116,13 @@ def _has(table: pd.DataFrame, key: str | None) -> bool:
     return key is not None and key.lower() in (str(name).lower() for name in table)
 
 
-def _cells(model: Model, sums: AnnData, cells: Any, units: Any, depths: Floats, notes: list[str]) -> tuple[Any, Floats]:
-    if units is not None and cells is not None:
-        raise InputError("give --cells or --units, not both")
-    if units is not None:
-        units, counts = tables.listed_units(sums, units, notes)
-    elif cells is not None:
-        counts = tables.cell_numbers(sums, cells)
-    else:
-        counts = np.where(depths > 0, depths.round().clip(1, BULK_CELLS), 0).astype(np.int64)
-        notes.append(
-            f"Cell numbers are estimated as depth over that of the model's cells, up to {BULK_CELLS}: the median is "
-            f"{np.median(counts):g}. That holds only within one platform; see --cells."
-        )
-    tables.check_numbers(sums, counts, notes)
-    units = pd.DataFrame(index=range(counts.sum())) if units is None else units
-    if model._size and not _has_size(model, units):
-        notes.append(f"The model can use each cell's {model._size[0]}, which --units would give.")
-    return units, counts
+def _estimated(depths: Floats, notes: list[str]) -> Any:
+    counts = np.where(depths > 0, depths.round().clip(1, BULK_CELLS), 0).astype(np.int64)
+    notes.append(
+        f"Cell numbers are estimated as depth over that of the model's cells, up to {BULK_CELLS}: the median is "
+        f"{np.median(counts):g}. That holds only within one platform; see --cells."
+    )
+    return counts
 
 
 def _batches(rows: Floats, counts: Floats) -> Iterator[Floats]:

@@ -13,7 +13,7 @@ from .model import Model, as_model
 from .network import Side
 from .profiles import labels_for
 from .sampler import draw
-from .units import Progress, check_counts
+from .units import Progress, check_sampling
 
 AT_ONCE = 256
 
@@ -29,7 +29,7 @@ def sample(
     on_progress: Progress | None = None,
 ) -> AnnData:
     """Return cells over the denoiser's genes, of one type or in the training data's proportions, with `cell_type`."""
-    check_counts(cells=cells, steps=steps or 1, seed=seed + 1)
+    check_sampling(seed, cells=cells, steps=steps or 1)
     model, rng = as_model(model, device), np.random.default_rng(seed)
     types, denoiser, shares = model.cell_types, model._denoiser, np.array(model.training["type_shares"])
     if cell_type is not None and cell_type not in types:

@@ -77,7 +77,7 @@ def train(
     data = tables.counts_of(data, layer, fractional=from_sums)
     x, notes, table = data.X, list(data.uns.get("heptad_notes", ())), data.obs
     if from_sums:
-        table, counts = _units(data, cells, units, notes)
+        table, counts = tables.cells_of_sums(data, cells, units, partial(_estimated, x, notes), notes)
         x, counts = x[counts > 0], counts[counts > 0]
     if x.shape[0] < 4 or not x.nnz:
         raise InputError(f"training needs at least 4 rows with counts, and there are {int((x.getnnz(1) > 0).sum())}")
@@ -94,7 +94,7 @@ def train(
     modelled, windows = _windows(data.var, along) if along else (_informative(profiles, max_genes, notes), 0)
     x, own = x[:, modelled], profiles.columns(modelled)
     with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(recipe.seed)
+        torch.default_generator.manual_seed(recipe.seed % (1 << 64))
         spreads = torch.tensor(own.variances[0]).sqrt().clamp(min=0.1)
         denoiser = Denoiser(design, torch.tensor(own.means), spreads, windows)
     learner: Learner = (SumLearner if from_sums else CellLearner)(denoiser, recipe, x, side, fitted, held_out)
@@ -134,25 +134,14 @@ def train(
     return model
 
 
-def _units(sums: AnnData, cells: int | str | None, units: Any, notes: list[str]) -> tuple[pd.DataFrame, Any]:
-    """Return a row for each cell of the sums, and how many each sum has."""
-    if units is not None and cells is not None:
-        raise InputError("give --cells or --units, not both")
-    if units is not None:
-        units, counts = tables.listed_units(sums, units, notes)
-    elif cells is not None:
-        counts = tables.cell_numbers(sums, cells)
-    else:
-        depths = np.asarray(sums.X.sum(1)).ravel()
-        typical = np.median(depths[depths > 0]) if depths.any() else 1
-        if typical > BULK:
-            raise InputError(
-                f"sums of {typical:,.0f} reads are bulks, too large to learn cells from; train on a reference"
-            )
-        counts = np.where(depths > 0, (CELLS_IN_A_SPOT * depths / typical).round().clip(1, 100), 0).astype(np.int64)
-        notes.append(f"Cell numbers are estimated from depth, with {CELLS_IN_A_SPOT} in the median sum; see --cells.")
-    tables.check_numbers(sums, counts, notes)
-    return pd.DataFrame(index=range(counts.sum())) if units is None else units, counts
+def _estimated(x: Any, notes: list[str]) -> Any:
+    """Return the number of cells in each sum, from its depth."""
+    depths = np.asarray(x.sum(1)).ravel()
+    typical = np.median(depths[depths > 0]) if depths.any() else 1
+    if typical > BULK:
+        raise InputError(f"sums of {typical:,.0f} reads are bulks, too large to learn cells from; train on a reference")
+    notes.append(f"Cell numbers are estimated from depth, with {CELLS_IN_A_SPOT} in the median sum; see --cells.")
+    return np.where(depths > 0, (CELLS_IN_A_SPOT * depths / typical).round().clip(1, 100), 0).astype(np.int64)
 
 
 def _guessed(x: Any, counts: Any, side: Side, fitted: Any, types: int, likeness: float) -> Profiles:

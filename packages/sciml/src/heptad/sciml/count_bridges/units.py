@@ -25,10 +25,12 @@ SOURCES = ("source", "spot", "barcode", "sample", "bulk")
 MOST_CELLS, MOST_TYPES = 5000, 500  # in one sum; in a model
 
 
-def check_counts(**values: int) -> None:
-    for name, value in values.items():
-        if not (isinstance(value, int | np.integer) and 1 <= value <= (1 << 63 if name == "seed" else 10_000_000)):
-            raise InputError(f"{name} must be a positive whole number of at most ten million")
+def check_sampling(seed: int, **counts: int) -> None:
+    if not (isinstance(seed, int | np.integer) and 0 <= seed < 1 << 63):
+        raise InputError(f"seed must be a whole number from 0 to below 2^63, not {seed!r}")
+    for name, value in counts.items():
+        if not (isinstance(value, int | np.integer) and 1 <= value <= 10_000_000):
+            raise InputError(f"{name} must be a whole number from 1 to ten million, not {value!r}")
 
 
 def counts_of(data: AnnData | PathLike, layer: str | None, **options: Any) -> AnnData:
@@ -78,11 +80,27 @@ def side_of(table: pd.DataFrame, label: str | None, types: Sequence[str], size: 
 def read_units(path: Path) -> pd.DataFrame:
     """Return a table of cells. The names of their sums stay text."""
     header, rows = cells_in(path)
+    if not any(name.lower() in SOURCES for name in header):
+        raise InputError(f"{path}: has no column that names each cell's sum; head one {' or '.join(SOURCES)}")
     texts = {name or "cell": [row[place] for row in rows] for place, name in enumerate(unique(header))}
     return pd.DataFrame({name: cells if name.lower() in SOURCES else typed(cells) for name, cells in texts.items()})
 
 
-def listed_units(sums: AnnData, units: pd.DataFrame, notes: list[str]) -> tuple[pd.DataFrame, NDArray[np.int64]]:
+def cells_of_sums(
+    sums: AnnData, cells: int | str | None, units: Any, estimate: Callable[[], NDArray[np.int64]], notes: list[str]
+) -> tuple[pd.DataFrame, NDArray[np.int64]]:
+    """Return a row for each cell, and how many each sum has: as `units` lists, as `cells` says, or by `estimate`."""
+    if units is not None and cells is not None:
+        raise InputError("give --cells or --units, not both")
+    if units is not None:
+        units, counts = _listed(sums, units, notes)
+    else:
+        counts = estimate() if cells is None else _cell_numbers(sums, cells)
+    _check_numbers(sums, counts, notes)
+    return pd.DataFrame(index=range(counts.sum())) if units is None else units, counts
+
+
+def _listed(sums: AnnData, units: pd.DataFrame, notes: list[str]) -> tuple[pd.DataFrame, NDArray[np.int64]]:
     """Return a table of cells in the order of their sums, and how many each sum has."""
     key = next((name for wanted in SOURCES for name in units if str(name).lower() == wanted), None)
     if key is None:
@@ -98,7 +116,7 @@ def listed_units(sums: AnnData, units: pd.DataFrame, notes: list[str]) -> tuple[
     return units.iloc[order[np.argsort(owners[order], kind="stable")]], np.bincount(owners[order], minlength=sums.n_obs)
 
 
-def cell_numbers(sums: AnnData, cells: int | str) -> NDArray[np.int64]:
+def _cell_numbers(sums: AnnData, cells: int | str) -> NDArray[np.int64]:
     """Return one number for all sums, or those of a column."""
     if isinstance(cells, str):
         values = numbers(sums.obs, cells, "--cells")
@@ -111,7 +129,7 @@ def cell_numbers(sums: AnnData, cells: int | str) -> NDArray[np.int64]:
     return np.where(values > 0, values.clip(1, 1 << 40).round(), 0).astype(np.int64)
 
 
-def check_numbers(sums: AnnData, counts: NDArray[np.int64], notes: list[str]) -> None:
+def _check_numbers(sums: AnnData, counts: NDArray[np.int64], notes: list[str]) -> None:
     if counts.max() > MOST_CELLS:
         name = sums.obs_names[counts.argmax()]
         raise InputError(f"{name} has {counts.max():,} cells, and the limit is {MOST_CELLS:,}; pass a smaller --cells")

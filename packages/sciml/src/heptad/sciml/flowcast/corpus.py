@@ -23,7 +23,6 @@ from .grids import Grid, place, seconds_of
 
 Radar = PathLike | xr.DataArray | Iterable[PathLike] | Iterable[xr.DataArray]
 Progress = Callable[[float, str], None]
-READING = ("unit", "interval", "pixel_km", "variable", "zr")
 MOST_BYTES = 16 << 30
 STRIP = "a strip of the same scans, since no later ones with rain can be spared"
 SHARE = 0.15  # of the frames, held out

@@ -78,7 +78,7 @@ def train(
     step_s = step_minutes and 60 * step_minutes
     fitted, held_out, grid, record = _read(radar, validation, reading, step_s, grid_km, design, recipe, on_progress)
     with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(recipe.seed)
+        torch.default_generator.manual_seed(recipe.seed % (1 << 64))
         coder, network = Autoencoder(design), Network(design)
         coding = CoderLearner(coder, recipe, fitted, held_out)
     identity = {**asdict(design), **asdict(recipe), "bfloat16": None, "data": corpus.digest(fitted + held_out)}

@@ -9,6 +9,7 @@ import typer
 
 from heptad.shared import InputError
 from heptad.shared.command import DEMO_FOLDER, DemoOut, Json, Plot, Seed, command_group, option, progress, report
+from heptad.shared.devices import choose_device
 from heptad.shared.files import atomic_write, check_outputs
 from heptad.shared.pictures import save_figure
 
@@ -88,6 +89,7 @@ def fit(
     training = None
     if layers is not None or resume:
         given: dict[str, Any] = {"layers": layers, "width": width, "minutes": minutes, "updates": updates}
+        choose_device(device)
         training = Training(seed=seed, device=device, folder=out, resume=resume)
         training = replace(training, **{name: value for name, value in given.items() if value is not None})
     elif (width, minutes, updates) != (None, None, None):
@@ -127,6 +129,7 @@ def apply(
     import numpy as np
 
     from .applying import apply_to_file
+    from .model import Stack
     from .reading import Source
     from .storage import load_model
 
@@ -134,6 +137,8 @@ def apply(
         raise InputError(f"{out}: the name of the output must end in .npz")
     check_outputs([out, plot], inputs=[file])
     learnt = load_model(model)
+    if isinstance(learnt._splines, Stack):
+        choose_device(device)
     source = Source.open(file, {"x": x, "y": y, "inputs": inputs, "outputs": outputs}, axes=axes)
     with about(file):
         arrays, error = apply_to_file(learnt, source, duration, splines, device)

@@ -33,7 +33,7 @@ def train_stack(
     assert isinstance(stack, Stack)
     done = int(stack.state.get("updates", np.zeros(1)).item())
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(options.seed)
+        torch.manual_seed(options.seed % (1 << 64))
         last = {name: stack.state[f"last.{name}"] for name in stack.weights} or None
         network = build(pairs.grid, stack.layers, stack.width, stack.preset, last).to(device)
     optimiser = torch.optim.Adam(network.parameters(), RATE, betas=(0.9, 0.99))

@@ -110,6 +110,11 @@ def deconvolve(
         result = deconvolving.deconvolve(trained, sums, on_progress=show, **options)
     if (proportions or by_type) and "cell_type" not in result.obs:
         raise InputError(f"{model}: learnt from sums, so it needs each cell's {trained.training['label']} in --units")
+    if slashed := [name for name in result.uns.get("cell_types", ()) if "/" in name]:
+        result.uns["notes"].append(
+            f"AnnData files allow no '/' in a column's name, so uns['proportions'] has '_' for it, as in {slashed[0]}. "
+            "uns['cell_types'] has the columns' true names, and so do obs and the tables."
+        )
     for text in (notes := list(result.uns["notes"])):
         note(text)
     table, record = _write(result, trained, out, plot)
