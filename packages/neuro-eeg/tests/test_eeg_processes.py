@@ -26,8 +26,8 @@ COMMANDS = {
     "masked patches": f"eeg pretrain {WINDOWS} {ENCODER}",
     "codebook": f"eeg pretrain {WINDOWS} --model tfm-tokenizer {TOKENIZER}",
     "masked tokens": f"eeg pretrain {WINDOWS} --model tfm {ENCODER}",
-    "mvp pretrain": f"mvp pretrain {MVP} --optimizer adamw",
-    "mvp train": f"mvp train {MVP} --optimizer adamw",
+    "mvp pretrain": f"mvp pretrain {MVP}",
+    "mvp train": f"mvp train {MVP}",
     "mindmix pretrain": f"mindmix pretrain {MINDMIX} --batch-size 7",
     "mindmix train": f"mindmix train {MINDMIX} --head --batch-size 20",
 }
@@ -61,10 +61,3 @@ def test_batch_norm_takes_its_statistics_from_both_processes(inputs, tmp_path, m
     # magnifies to 2% of the distance moved. Every other weight agrees to 10⁻⁶.
     command = "eeg train trials.npz --model eegnet --augment --batch-size 7 --learning-rate 1e-4 --updates 6"
     check_trainer(command.split(), tmp_path, tolerance=0.05)
-
-
-def test_soap_keeps_the_processes_equal_and_resumes(inputs, tmp_path, monkeypatch):
-    monkeypatch.chdir(inputs)
-    # SOAP magnifies rounding: in one process, gradients changed by a part in 10⁷ end 0.4 of the distance moved apart,
-    # and with AdamW 2·10⁻⁷ of it. So the close match with one process is left to the runs with AdamW.
-    check_trainer(["mvp", "train", *MVP.split(), "--updates", 6], tmp_path, tolerance=0.7)

@@ -150,6 +150,11 @@ def test_pretraining_learns_and_its_encoder_starts_stage_two(study, run, tmp_pat
     )
     torch.testing.assert_close(some.model.network.encoder.electrodes, whole.model.network.encoder.electrodes[[3, 9]])
     assert "--from" in run("evaluate", tmp_path / "encoder", study / "pairs.csv", status=2)
+    for resume in (False, True):
+        made = mindmix.train(
+            pair, tmp_path / "m", pretrained=tmp_path / "encoder", hold_out="none", updates=1 + resume, resume=resume
+        )
+    assert [row["update"] for row in made.outcome.history] == [1, 2]
     with pytest.raises(InputError, match="fixes width=16"):
         mindmix.train(pair, pretrained=tmp_path / "encoder", settings={"width": 32})
 

@@ -200,6 +200,7 @@ def load_start(source: Start | MindMix | PathLike) -> Start:
         return source
     if not isinstance(source, MindMix) and kind_of(source := locate(source)) == ENCODER:
         with open_folder(source, ENCODER) as (config, arrays):
-            return Start(*_described(config), _weights(arrays))
+            # A file's arrays come in any order, and a checkpoint knows its start by a checksum over them.
+            return Start(*_described(config), dict(sorted(_weights(arrays).items())))
     model = as_model(source, "cpu")
     return Start(model.design, model.names, dict(model.network.state_dict()), model.heard)
