@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from heptad.shared import InputError
-from heptad.shared.files import natural
+from heptad.shared.files import natural, natural_cased
 from heptad.shared.locations import check_resume, locate, model_files
 from heptad.shared.npy import read_header
 from heptad.shared.schedules import follow, warm_cosine
@@ -61,6 +61,7 @@ def test_the_rate_warms_up_and_the_average_forgets_its_start():
 
 def test_numbers_in_names_sort_by_value():
     assert sorted(["Run10", "10", "run2", "2", "run²"], key=natural) == ["2", "10", "run2", "Run10", "run²"]
+    assert sorted(["run10", "Run10", "run2"], key=natural_cased) == ["Run10", "run2", "run10"]
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])

@@ -1,4 +1,5 @@
 import torch
+from torch.nn.utils import parameters_to_vector
 
 from heptad.shared.soap import Soap
 
@@ -19,3 +20,20 @@ def test_soap_solves_a_badly_conditioned_problem_that_adam_does_not():
             optimizer.step()
         errors.append((w - target).norm().item())
     assert errors[0] < 0.5 * errors[1]
+
+
+def test_the_order_in_which_a_gradient_is_summed_does_not_part_two_runs():
+    def moved(shares):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(16, 48), torch.nn.SiLU(), torch.nn.Linear(48, 4))
+        weights = list(model.parameters())
+        start, optimizer = parameters_to_vector(weights).detach(), Soap(weights[::2], weights[1::2], 0.01, 0)
+        for _ in range(60):
+            optimizer.zero_grad()
+            for x in torch.randn(8, 16).chunk(shares):
+                (model(x) - x[:, :4].sin()).square().sum().backward()
+            optimizer.step()
+        return parameters_to_vector(weights).detach() - start
+
+    one, two = moved(1), moved(2)
+    assert 0 < (one - two).norm() < 1e-3 * one.norm()

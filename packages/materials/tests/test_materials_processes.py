@@ -30,29 +30,26 @@ def frames(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "tolerance"),
+    "options",
     [
-        pytest.param("--width 16 --optimizer adamw", 0.01, id="compiled kernels"),
-        pytest.param("--width 12 --optimizer adamw --denoise 0.5", 0.01, id="denoising, then exact gradients"),
-        # SOAP's first steps are as long along a gradient's rounding errors as along the gradient. In one process, noise
-        # of 1e-7 of each gradient parts two such runs by 0.6 of their way, against 0.0002 with AdamW. So this case
-        # shows only that the processes agree with each other and that a killed run resumes.
-        pytest.param("--width 16 --denoise 0.5", 1.5, id="SOAP"),
+        pytest.param("--width 16 --denoise 0.5", id="SOAP, denoising, then compiled kernels"),
+        pytest.param("--width 12 --optimizer adamw", id="AdamW, exact gradients"),
     ],
 )
-def test_matris_trains_alike_on_two_processes_and_after_a_kill(frames, options, tolerance, tmp_path):
+def test_matris_trains_alike_on_two_processes_and_after_a_kill(frames, options, tmp_path):
     sizes = "--blocks 1 --cutoff 4 --angle-cutoff 2.8 --batch-size 3 --updates 6 --no-stress-check"
-    check_trainer(["matris", "train", frames, *sizes.split(), *options.split()], tmp_path, tolerance=tolerance)
+    check_trainer(["matris", "train", frames, *sizes.split(), *options.split()], tmp_path)
 
 
-def test_oxtal_trains_alike_on_two_processes_and_after_a_kill(tmp_path):
+# With AdamW, one row of `first_moves`, whose gradient is rounding alone, ends 0.015 of the way apart. SOAP
+# magnifies rounding here: in one process, gradients changed by 2 parts in 10⁷ make the sixth step differ by a tenth.
+@pytest.mark.parametrize(("optimizer", "tolerance"), [("adamw", 0.04), ("soap", 0.2)])
+def test_oxtal_trains_alike_on_two_processes_and_after_a_kill(optimizer, tolerance, tmp_path):
     for number, smiles in enumerate(("CCO", "CCN", "CCS", "CC(C)O")):
         molecules = (Molecule(smiles, conformer_of(smiles, 99).astype(float)),)
         write_cif(tmp_path / f"cifs/{number}.cif", Crystal("synthetic", np.diag([6.0, 5.5, 5.6]), molecules))
-    options = "--atoms 16 --batch-size 3 --draws 2 --updates 6 --optimizer adamw"
-    # The loss cannot see a shift of the whole cluster, so the gradient of the last row of `first_moves` is rounding
-    # alone, which Adam follows. That row ends 0.015 of the way apart, and the other three agree to 1e-6.
-    check_trainer(["oxtal", "train", tmp_path / "cifs", *options.split()], tmp_path, tolerance=0.04)
+    options = f"--atoms 16 --batch-size 3 --draws 2 --updates 6 --optimizer {optimizer}"
+    check_trainer(["oxtal", "train", tmp_path / "cifs", *options.split()], tmp_path, tolerance=tolerance)
 
 
 @pytest.fixture(scope="module")

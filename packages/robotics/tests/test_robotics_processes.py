@@ -24,10 +24,8 @@ def command(tmp_path):
     return ["vla", "train", tmp_path / "demos", "--updates", 6, "--batch-size", 3, "--frames", 4, *sizes, *inputs]
 
 
-def test_soap_keeps_the_processes_equal_and_resumes(command, tmp_path):
-    # SOAP magnifies rounding: in one process, gradients changed by a part in 10⁷ end 0.7 of the distance moved apart,
-    # and with AdamW 2·10⁻⁶ of it. So the match with one process is left to the next test, which uses AdamW.
-    check_trainer(command, tmp_path, tolerance=1.5)
+def test_two_processes_and_a_resumed_run_train_as_one_process_does(command, tmp_path):
+    check_trainer(command, tmp_path)
 
 
 def test_noise_padding_and_batch_norm_are_those_of_the_global_batch(command, tmp_path):

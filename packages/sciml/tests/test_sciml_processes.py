@@ -27,10 +27,8 @@ def test_flowcast_with_a_critic_killed_in_the_first_stage(flowcast_train, tmp_pa
 
 
 def test_flowcast_with_soap_killed_in_the_second_stage(flowcast_train, tmp_path):
-    # SOAP magnifies rounding: in one process, gradients changed by 2 parts in 10⁷ end 1.1 times the distance moved
-    # apart, and with AdamW 4·10⁻⁶ of it. So the match with one process is left to the test above.
     lender = Path(__file__).parent / "saved/flowcast-small"
-    check_trainer([*flowcast_train, "--autoencoder", lender], tmp_path, tolerance=2)
+    check_trainer([*flowcast_train, "--autoencoder", lender], tmp_path)
 
 
 def test_count_bridges_on_cells(tmp_path):

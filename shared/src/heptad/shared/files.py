@@ -38,6 +38,11 @@ def natural(text: str) -> tuple[list[str | int], str]:
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], text
 
 
+def natural_cased(name: object) -> str:
+    """Like `natural`, with capitals first. Splits and checkpoints rest on both orders, so neither may change."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(name))
+
+
 def opener_of(start: bytes) -> Callable[..., Any] | None:
     """Return what opens a compressed stream with these first ten bytes, or None for a plain one."""
     return next((opener for magic, opener in _COMPRESSION.values() if start.startswith(magic)), None)

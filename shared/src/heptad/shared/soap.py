@@ -9,6 +9,9 @@ from torch import Tensor
 MOMENTUM, SQUARES, FACTORS = 0.9, 0.99, 0.99
 REFRESH = 20  # updates between two power iterations
 CLIP = 2.0  # times the running mean of the gradient's norm
+# The first gradients span few directions, and along the others Adam would take whole steps after rounding errors. Two
+# runs that only add in another order would then part at once. So weak directions are damped, less with each update.
+DAMPING, FADING = 0.1, 0.9
 
 
 class Soap(torch.optim.Optimizer):
@@ -38,7 +41,7 @@ class Soap(torch.optim.Optimizer):
         norm, state = float(gradient.norm()), self.state[parameters[0]]
         if not state:
             sides = [[g.new_zeros(len(g), size, size) for size in g.shape[1:]] for g in self._stacks(gradient)]
-            state |= {"count": 0, "norm": norm, "factors": sides, "bases": []}
+            state |= {"count": 0, "norm": norm, "factors": sides, "bases": [], "damping": DAMPING}
             state |= {"mean": torch.zeros_like(gradient), "square": torch.zeros_like(gradient)}
         if norm > CLIP * state["norm"] > 0:
             gradient, norm = gradient * (CLIP * state["norm"] / norm), CLIP * state["norm"]
@@ -47,15 +50,19 @@ class Soap(torch.optim.Optimizer):
             left.baddbmm_(g, g.mT, beta=FACTORS, alpha=1 - FACTORS)
             right.baddbmm_(g.mT, g, beta=FACTORS, alpha=1 - FACTORS)
         state["count"] += 1
-        count = state["count"]
+        # A checkpoint may hold no damping, and then its run has none.
+        count, damping = state["count"], state.get("damping", 0.0) * FADING ** state["count"]
         if count % REFRESH == 0 or count < REFRESH:
-            self._refresh(state)
+            self._refresh(state, damping)
         rotated = self._rotate(gradient, state["bases"])
         state["square"].mul_(SQUARES).addcmul_(rotated, rotated, value=1 - SQUARES)
         # The floor keeps the moments of unused weights clear of subnormal numbers, which are slow.
         state["square"].clamp_(min=1e-24)
         mean = self._rotate(state["mean"].lerp_(gradient.add_(1e-24), 1 - MOMENTUM), state["bases"])
-        mean /= (state["square"] / (1 - SQUARES**count)).sqrt_().add_(1e-8).mul_(1 - MOMENTUM**count)
+        square = state["square"] / (1 - SQUARES**count)
+        for stack in self._stacks(square) if damping > 1e-6 else ():
+            stack += damping**2 * stack.mean((1, 2), keepdim=True)
+        mean /= square.sqrt_().add_(1e-8).mul_(1 - MOMENTUM**count)
         # When a basis turns, momentum comes to lie in directions whose second moment is still near zero.
         mean.clamp_(-1, 1)
         change = self._rotate(mean, [[q.mT for q in pair] for pair in state["bases"]])
@@ -71,7 +78,7 @@ class Soap(torch.optim.Optimizer):
             torch.bmm(torch.bmm(left.mT, source), right, out=target)
         return out
 
-    def _refresh(self, state: dict[str, Any]) -> None:
+    def _refresh(self, state: dict[str, Any], damping: float) -> None:
         """Move each basis by one power iteration, its directions and their second moments sorted by eigenvalue."""
         if not state["bases"]:
             state["bases"] = [[torch.eye(f.shape[-1]).to(f).expand_as(f) for f in pair] for pair in state["factors"]]
@@ -79,7 +86,7 @@ class Soap(torch.optim.Optimizer):
             for side, factor in enumerate(factors):
                 size = factor.diagonal(dim1=1, dim2=2).mean(1)[:, None, None]
                 # The shift leaves the basis as it is in the directions that no gradient has had.
-                moved = (factor / size.clamp(min=1e-30)) @ bases[side] + 1e-5 * bases[side]
+                moved = (factor / size.clamp(min=1e-30)) @ bases[side] + (1e-5 + damping) * bases[side]
                 order = (moved * bases[side]).sum(1).argsort(dim=1, descending=True, stable=True)
                 square.copy_(square.take_along_dim(order[:, None, :] if side else order[:, :, None], 1 + side))
                 # QR of many small matrices is far slower on a GPU.

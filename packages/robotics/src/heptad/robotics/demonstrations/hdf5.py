@@ -14,12 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heptad.shared.errors import InputError
+from heptad.shared.files import natural_cased
 
 from . import limits
 from .keys import is_colour
 from .pictures import camera_size, check_size, from_array, picture_size
 from .source import Source, Stored
-from .storage import check_file, listed, natural, rate, reading
+from .storage import check_file, listed, rate, reading
 
 _SLAB_BYTES = 1 << 26
 
@@ -106,7 +107,7 @@ def _read_file(path: Path) -> _File:
         empty = []
         cameras: dict[str, tuple[int, int]] = {}
         vectors: dict[str, int] = {}
-        for name in sorted(data, key=natural):
+        for name in sorted(data, key=natural_cased):
             with reading(place := f"{path}, data/{name}", RuntimeError):
                 demo = data[name]
                 if not isinstance(demo, h5py.Group) or name == "mask":
@@ -147,7 +148,7 @@ def _length(demo: h5py.Group, place: str) -> int:
 def _keys(group: h5py.Group, prefix: str = "") -> tuple[dict[str, tuple[int, int]], dict[str, int]]:
     cameras: dict[str, tuple[int, int]] = {}
     vectors: dict[str, int] = {}
-    for name in sorted(group, key=natural):
+    for name in sorted(group, key=natural_cased):
         key, item = prefix + name, group.get(name)
         if isinstance(item, h5py.Group) and key not in ("next_obs", "initial_state") and key.count("/") < 3:
             inner = _keys(item, f"{key}/")

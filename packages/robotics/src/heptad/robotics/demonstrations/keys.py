@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from heptad.shared.errors import InputError
+from heptad.shared.files import natural_cased
 
-from .storage import listed, natural
+from .storage import listed
 
 _NOT_COLOUR = {"depth", "depths", "disparity", "seg", "segmentation", "mask", "normal", "normals", "tactile"}
 _NOT_PRESENT = {"goal", "next"}
@@ -69,7 +70,7 @@ def choose_state(asked: Sequence[str], vectors: Mapping[str, int], warnings: lis
 def _rank(key: str) -> tuple[bool, bool, bool, int, str]:
     own = words(key)
     preference = -1 if own <= _PLAIN else next((i for i, word in enumerate(_MAIN) if word in own), len(_MAIN))
-    return not is_colour(key), bool(own & _NOT_PRESENT), bool(own & _ON_THE_ARM), preference, natural(key)
+    return not is_colour(key), bool(own & _NOT_PRESENT), bool(own & _ON_THE_ARM), preference, natural_cased(key)
 
 
 def _resolve(asked: Sequence[str], keys: Mapping[str, object], option: str) -> tuple[str, ...]:
@@ -78,7 +79,7 @@ def _resolve(asked: Sequence[str], keys: Mapping[str, object], option: str) -> t
         found = _matches(name, keys)
         if len(found) > 1:
             raise InputError(f"{option} {name!r} could be any of {_choices({key: keys[key] for key in found})}")
-        found = found or sorted((key for key in keys if key.startswith((f"{name}/", f"{name}."))), key=natural)
+        found = found or sorted((key for key in keys if key.startswith((f"{name}/", f"{name}."))), key=natural_cased)
         if not found:
             raise InputError(f"{option} {name!r} is not among the choices: {_choices(keys)}")
         chosen += found
@@ -95,4 +96,4 @@ def _matches(name: str, keys: Collection[str]) -> list[str]:
 
 
 def _choices(keys: Mapping[str, object]) -> str:
-    return listed((f"{key} ({keys[key]})" for key in sorted(keys, key=natural)), 60) or "none"
+    return listed((f"{key} ({keys[key]})" for key in sorted(keys, key=natural_cased)), 60) or "none"

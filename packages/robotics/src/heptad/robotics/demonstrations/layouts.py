@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 
 from heptad.shared.errors import InputError
+from heptad.shared.files import natural_cased
 
 from .source import Source
-from .storage import check_file, listed, natural, reading
+from .storage import check_file, listed, reading
 
 _DEPTH = 3
 _HDF5 = (".hdf5", ".h5", ".hdf")
@@ -48,7 +49,7 @@ def _search(top: Path) -> tuple[list[Path], list[Path]]:
         files += [folder / name for name in names if name.lower().endswith(_HDF5)]
         deeper = not is_root and len(folder.relative_to(top).parts) < _DEPTH
         folders[:] = [name for name in folders if deeper and not name.startswith(".")]
-    return sorted(roots, key=natural), sorted(files, key=natural)
+    return sorted(roots, key=natural_cased), sorted(files, key=natural_cased)
 
 
 def _open_file(path: Path) -> Source:

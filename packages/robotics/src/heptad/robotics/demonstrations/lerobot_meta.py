@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from heptad.shared.errors import InputError
+from heptad.shared.files import natural_cased
 
 from . import limits
 from .keys import is_colour
 from .parquet import read_columns
 from .pictures import picture_size
-from .storage import filled, natural, rate, read_json, read_objects, reading, whole
+from .storage import filled, rate, read_json, read_objects, reading, whole
 
 DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
@@ -127,7 +128,7 @@ def _rows(info: Info) -> Iterator[tuple[str, dict[str, Any]]]:
         yield from ((f"{path}, line {line}", row) for line, row in read_objects(path))
         return
     folder = info.root / "meta" / "episodes"
-    files = sorted((path for path in folder.rglob("*.parquet") if not path.name.startswith(".")), key=natural)
+    files = sorted((path for path in folder.rglob("*.parquet") if not path.name.startswith(".")), key=natural_cased)
     if not files:
         raise InputError(f"{folder}: holds no Parquet file, so the episodes cannot be told apart")
     wanted = ["episode_index", "length", "tasks", "data/chunk_index", "data/file_index"]

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from heptad.shared.errors import InputError
+from heptad.shared.files import natural_cased
 
 from . import limits
 from .keys import words
 from .pictures import camera_size, decoded, encoded_size, from_array
 from .protobuf import Feature, parse_example
 from .source import Source, Stored
-from .storage import filled, listed, natural, read_json, reading, whole
+from .storage import filled, listed, read_json, reading, whole
 from .tensors import Tensor, flattened
 from .tfrecords import record_at, records
 
@@ -54,7 +55,7 @@ class Rlds(Source):
             for key in sorted(self._tensors, key=lambda key: (not key.startswith(_STEPS), key))
             if key.split("/")[-1].lower() == name and _is_text(name, self._tensors[key])
         ]
-        for key, tensor in sorted(steps.items(), key=lambda item: natural(item[0])):
+        for key, tensor in sorted(steps.items(), key=lambda item: natural_cased(item[0])):
             is_image = tensor.encoding == "image"
             shape = (*tensor.shape, 1) if is_image and len(tensor.shape) == 2 else tensor.shape
             if size := camera_size(key, shape, tensor.dtype):
@@ -181,7 +182,7 @@ def _splits(root: Path) -> dict[str, dict[Path, int | None]]:
                     splits[name][filled(root, template, path, **fields)] = whole(count)
     if not any(shard.exists() for shards in splits.values() for shard in shards):
         found: dict[str, dict[Path, int | None]] = {}
-        for file in sorted(root.iterdir(), key=natural):
+        for file in sorted(root.iterdir(), key=natural_cased):
             if match := re.fullmatch(r"(?!\.)(?:.*-)?(.+)\.tfrecords?(-\d+-of-\d+)?", file.name):
                 found.setdefault(match[1] if match[2] else "", {})[file] = None
         splits = found or splits

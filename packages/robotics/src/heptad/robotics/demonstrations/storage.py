@@ -120,14 +120,6 @@ def rate(value: Any) -> float | None:
     return number if 0 < number < math.inf else None
 
 
-def natural(name: object) -> str:
-    """A sort key that puts demo_10 after demo_9, and capitals first.
-
-    It fixes the positions of episodes and of an action's parts, so the shared key, which ignores case, cannot serve.
-    """
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(name))
-
-
 def listed(names: Iterable[object], most: int = 5) -> str:
     """Join names for a message, with a count in place of those past `most`."""
     shown = [str(name) for name in names]
