@@ -1,7 +1,7 @@
 """`make release`, and packages of different releases in one environment."""
 
 import ast
-import importlib
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -13,7 +13,7 @@ import pytest
 from harness.installing import DOMAINS, GIT, ROOT, UV, Environment, commit_all, run
 
 pytestmark = pytest.mark.skipif(shutil.which("git") is None, reason="needs git")
-# The first release with all seven domains.
+# The first main with all seven domains.
 EARLIER = "3de0f7a1abc0f0fde2f03ba9f8c0d5f9f2f903e1"
 
 
@@ -93,12 +93,18 @@ def test_a_release_installs_beside_a_domain_of_an_earlier_one(repository, earlie
 
 
 def test_shared_still_has_every_name_that_an_earlier_domain_imports(earlier):
-    imports = {
-        (node.module, alias.name)
-        for file in earlier.glob("packages/*/src/**/*.py")
-        for node in ast.walk(ast.parse(file.read_bytes()))
-        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("heptad.shared.")
-        for alias in node.names
-    }
-    assert len(imports) > 40
-    assert [entry for entry in imports if not hasattr(importlib.import_module(entry[0]), entry[1])] == []
+    used = set()
+    for file in earlier.glob("packages/*/src/**/*.py"):
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+        imports = [n for n in nodes if isinstance(n, ast.ImportFrom) and (n.module or "").startswith("heptad.shared")]
+        names = {alias.asname or alias.name: f"{n.module}.{alias.name}" for n in imports for alias in n.names}
+        used |= set(names.values())
+        modules = {name: full for name, full in names.items() if full.count(".") == 2}
+        used |= {
+            f"{modules[n.value.id]}.{n.attr}"
+            for n in nodes
+            if isinstance(n, ast.Attribute) and getattr(n.value, "id", None) in modules
+        }
+    assert "heptad.shared.training.train" in used
+    for name in used:
+        pkgutil.resolve_name(name)

@@ -24,6 +24,7 @@ def test_a_users_model_comes_before_a_shipped_one_and_a_file_stands_for_its_fold
     assert locate("Si", shipped) == locate("si", shipped) == shipped
     (tmp_path / "si/config.json").touch()
     assert locate("si", shipped).resolve() == locate("si/config.json").resolve() == tmp_path / "si"
+    assert str(locate("~take1.wav")) == "~take1.wav" and locate("~/model").is_absolute()
     assert [file.name for file in model_files("si")] == ["config.json", "model.safetensors"]
 
 

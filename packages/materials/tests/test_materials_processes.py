@@ -43,7 +43,7 @@ def test_matris_trains_alike_on_two_processes_and_after_a_kill(frames, options, 
 
 # With AdamW, one row of `first_moves`, whose gradient is rounding alone, ends 0.015 of the way apart. SOAP
 # magnifies rounding here: in one process, gradients changed by 2 parts in 10⁷ make the sixth step differ by a tenth.
-@pytest.mark.parametrize(("optimizer", "tolerance"), [("adamw", 0.04), ("soap", 0.2)])
+@pytest.mark.parametrize(("optimizer", "tolerance"), [("adamw", 0.04), ("soap", 0.15)])
 def test_oxtal_trains_alike_on_two_processes_and_after_a_kill(optimizer, tolerance, tmp_path):
     for number, smiles in enumerate(("CCO", "CCN", "CCS", "CC(C)O")):
         molecules = (Molecule(smiles, conformer_of(smiles, 99).astype(float)),)

@@ -59,7 +59,9 @@ def test_workers_that_see_none_of_the_files_give_the_same_fits(run, rhythms, tmp
             *command, "--out", "x", "--scheduler", cluster.scheduler_address, "--jobs", 2, status=2
         )
         with client.as_current(), joblib.parallel_config("dask"):
-            assert f"process {worker}." in " ".join(benchmark("study.npz", "mine.py:Guess", protocols=[1]).warnings)
+            for jobs in (None, -1):
+                result = benchmark("study.npz", "mine.py:Guess", protocols=[1], jobs=jobs)
+                assert f"process {worker}." in " ".join(result.warnings)
     here = run(*command, "--out", "here")
     assert there["scores"] == here["scores"] and outputs("there") == outputs("here")
     assert run(*command, "--out", "there")["reused"] == there["fits"] == here["fits"] == 16

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from heptad.shared.devices import Processes
-from heptad.shared.norms import pooled_norms
+from heptad.shared.norms import pooled_mean, pooled_norms
 
 # An odd stride visits every seed once before any repeats.
 _STRIDE, _SEEDS = 0x9E3779B1, 1 << 31
@@ -112,6 +112,10 @@ class Batch:
     def mean(self, tensors: Iterable[Tensor]) -> None:
         """Replace each tensor, in place, by its mean over the processes, weighted by their shares."""
         self._stepper.processes.mean([tensors] if isinstance(tensors, Tensor) else tensors, self._weight)
+
+    def average(self, own: Tensor) -> Tensor:
+        """Like `mean`, as a new tensor through which gradients pass."""
+        return pooled_mean(own, self._stepper.processes, self._weight)
 
     def pooled(self, model: nn.Module) -> AbstractContextManager[None]:
         """Give the model's batch norms the statistics of the global batch. All processes must call each as often."""

@@ -61,6 +61,12 @@ def report(table: Mapping[str, object], record: Mapping[str, Any], *, as_json: b
         print(printable(f"{name:<{width}}  {value}"))
 
 
+def seed_if_given(context: typer.Context, seed: int) -> int | None:
+    """Return --seed only if the user named it, so that a resumed run may keep its own."""
+    source = context.get_parameter_source("seed")
+    return None if source is None or source.name == "DEFAULT" else seed
+
+
 def note(text: str) -> None:
     """Tell the person something, on standard error."""
     print(printable(text), file=sys.stderr)

@@ -26,6 +26,11 @@ _COMPRESSION: dict[str, tuple[tuple[bytes, ...], Callable[..., Any]]] = {
 _CHUNK = 1 << 24
 
 
+def expanded(path: PathLike) -> Path:
+    """Return a path with ~ for its home folder. Unlike `Path.expanduser`, this takes a file named ~take1 too."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def uncompressed_name(path: PathLike) -> Path:
     """Return `path` without a final .gz, .xz or .bz2."""
     path = Path(path)

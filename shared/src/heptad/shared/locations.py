@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from heptad.shared.errors import InputError
-from heptad.shared.files import PathLike
+from heptad.shared.files import PathLike, expanded
 
 CONFIG, ARRAYS, CHECKPOINT = "config.json", "model.safetensors", "checkpoint.safetensors"
 
@@ -13,7 +13,7 @@ def locate(name: PathLike, *shipped: Path) -> Path:
 
     The user's own model comes before a shipped one of the same name.
     """
-    path = Path(name).expanduser()
+    path = expanded(name)
     for folder in shipped:
         if str(name).lower() == folder.name and not (path / CONFIG).is_file():
             return folder

@@ -1,4 +1,4 @@
-"""Batch norm over the shares of all processes. torch's SyncBatchNorm does this on GPUs only."""
+"""Means and batch norm over the shares of all processes. torch's SyncBatchNorm does this on GPUs only."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,22 +13,24 @@ from heptad.shared.devices import Processes
 _Norm = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d
 
 
-class _Total(torch.autograd.Function):
-    """A sum over the processes, for a loss that is the mean of theirs under their weights."""
-
+class _Mean(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor, processes: Processes, weight: float) -> Tensor:
+    def forward(ctx: Any, own: Tensor, processes: Processes, weight: float) -> Tensor:
         ctx.processes, ctx.weight = processes, weight
-        total = values.clone()
-        processes.mean([total], float(weight > 0))
-        return total
+        processes.mean([mean := own.clone()], weight)
+        return mean
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        # The optimiser's step multiplies this process's gradients by its weight once more.
-        total = gradients[0].clone()
-        ctx.processes.mean([total], ctx.weight)
-        return total * (1 / ctx.weight if ctx.weight else 0.0), None, None
+        # This process's weight belongs here too, and the optimiser's step applies it.
+        ctx.processes.mean([mean := gradients[0].clone()], ctx.weight)
+        return mean, None, None
+
+
+def pooled_mean(own: Tensor, processes: Processes, weight: float) -> Tensor:
+    """Return the mean over the processes by their weights, with gradients for a loss that is such a mean too."""
+    mean: Tensor = _Mean.apply(own, processes, weight)
+    return mean
 
 
 @contextmanager
@@ -48,7 +50,9 @@ def _normalise(norm: _Norm, processes: Processes, weight: float, x: Tensor) -> T
     axes, shape = [0, *range(2, x.ndim)], (1, -1, *[1] * (x.ndim - 2))
     own_variance, own_mean = (part.double() for part in torch.var_mean(x, axes, correction=0))
     moments = torch.stack([torch.ones_like(own_mean), own_mean, own_variance + own_mean.square()])
-    count, first, second = _Total.apply(moments * (x.numel() // x.shape[1]), processes, weight)
+    # Divided by its weight, each process counts by its number of values, which need not follow its number of samples.
+    scale = x.numel() // x.shape[1] / weight if weight else 0.0
+    count, first, second = pooled_mean(moments * scale, processes, weight)
     mean = first / count
     variance = (second / count - mean.square()).clamp(min=0)
     if norm.running_mean is not None and norm.running_var is not None and norm.num_batches_tracked is not None:

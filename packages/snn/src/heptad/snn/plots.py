@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from heptad.shared.cli import printable
+from heptad.shared.pictures import draw_losses
 
 from .classifier import Classifier
 from .data import Samples
@@ -80,10 +81,8 @@ def plot_robustness(conditions: Sequence[Condition]) -> Figure:
 
 def _curves(losses: Any, accuracy: Any, history: list[dict[str, float]]) -> None:
     updates = [row["update"] for row in history]
-    for key, name, colour in (("loss", "training", "0.5"), ("validation_loss", "validation", "C0")):
-        losses.plot(updates, [row[key] for row in history], ".-", color=colour, label=name)
-    losses.set(title="Loss", xlabel="updates", xlim=(0, None))
-    losses.legend(frameon=False)
+    draw_losses(losses, history, None)
+    losses.set_title("Loss")
     accuracy.plot(updates, [row["accuracy"] for row in history], ".-")
     accuracy.set(title="Validation accuracy", xlabel="updates", xlim=(0, None))
 

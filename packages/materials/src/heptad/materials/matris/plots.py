@@ -7,6 +7,8 @@ import numpy as np
 from ase import Atoms
 from matplotlib.figure import Figure
 
+from heptad.shared.pictures import draw_losses
+
 from ..properties.property_plots import draw_bands
 
 if TYPE_CHECKING:
@@ -57,12 +59,9 @@ def plot_training(model: "Model") -> Figure:
     names = [name for name in curves if history and name in history[0]]
     figure, (first, *panels) = _panels(1 + len(names))
     updates = [row["update"] for row in history]
-    first.semilogy(updates, [row["loss"] for row in history], ".-", color="0.5", label="training")
-    first.semilogy(updates, [-row["score"] for row in history], ".-", color="C0", label="validation")
-    if history:
-        first.axvline(model.training["best_update"], color="0.7", linestyle=":", label="the weights kept")
-    first.set(xlabel="updates", ylabel="loss")
-    first.legend(frameon=False)
+    losses = [row | {"validation_loss": -row["score"]} for row in history]
+    draw_losses(first, losses, model.training.get("best_update"))
+    first.set_yscale("log")
     for axes, name in zip(panels, names, strict=True):
         word, _, factor, unit = curves[name]
         axes.semilogy(updates, [factor * row[name] for row in history], marker=".")

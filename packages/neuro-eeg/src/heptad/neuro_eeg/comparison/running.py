@@ -3,14 +3,14 @@
 import json
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from joblib.parallel import effective_n_jobs, get_active_backend
+from joblib.parallel import LokyBackend, Parallel, delayed, effective_n_jobs, get_active_backend
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
@@ -93,7 +93,6 @@ def run_jobs(
                 outcomes |= {job: Outcome(error=str(error), bad_input=True) for job in pending if job.name == name}
             shares[name] = (time.process_time() - start) / sum(job.name == name for job in pending)
     pending = [job for job in pending if job not in outcomes]
-    jobs, scheduler = _configured(scheduler) if jobs is None else (jobs, scheduler)
     carried = {
         name: pack_models(own) for name, own in {job.name: job.estimator for job in pending}.items() if scheduler
     }
@@ -108,9 +107,7 @@ def run_jobs(
         )
         for job in pending
     )
-    # As in joblib, -2 is all cores but one.
-    count = effective_n_jobs(jobs) if jobs < -1 else jobs
-    with workers(count, scheduler) as spread, closing(spread(_run, tasks)) as finished:
+    with closing(_outcomes(tasks, jobs, scheduler)) as finished:
         for number, outcome in finished:
             outcomes[job := pending[number]] = outcome
             outcome.seconds += shares.get(job.name, 0)
@@ -121,12 +118,24 @@ def run_jobs(
     return {job: outcomes[job] for job in planned}, reused
 
 
-def _configured(scheduler: str | None) -> tuple[int, str | None]:
-    """Return the jobs, or the Dask scheduler, that `joblib.parallel_config` asks for."""
-    if scheduler is not None:
-        return 1, scheduler
-    client = getattr(get_active_backend()[0], "client", None)
-    return (effective_n_jobs(None), None) if client is None else (1, client.scheduler.address)
+def _outcomes(
+    tasks: Iterable[_Task], jobs: int | None, scheduler: str | None
+) -> Generator[tuple[int, Outcome], None, None]:
+    """Yield each task's position and outcome as it ends. A backend that `joblib.parallel_config` names is used."""
+    if scheduler is None and not isinstance(get_active_backend()[0], LokyBackend):
+        # A batch of several jobs would be lost as a whole.
+        parallel = Parallel(jobs, return_as="generator_unordered", batch_size=1)
+        yield from parallel(delayed(_run_numbered)(*numbered) for numbered in enumerate(tasks))
+        return
+    if jobs is None:
+        jobs = effective_n_jobs(None) if scheduler is None else 1
+    # As in joblib, -2 is all cores but one.
+    with workers(effective_n_jobs(jobs) if jobs < -1 else jobs, scheduler) as spread:
+        yield from spread(_run, tasks)
+
+
+def _run_numbered(number: int, task: _Task) -> tuple[int, Outcome]:
+    return number, _run(task)
 
 
 def _run(task: _Task) -> Outcome:

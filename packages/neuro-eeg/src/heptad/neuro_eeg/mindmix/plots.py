@@ -8,6 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import NullLocator
 
+from heptad.shared.pictures import draw_losses
+
 if TYPE_CHECKING:
     from .attending import Attention
     from .evaluation import Evaluation, Score
@@ -78,21 +80,13 @@ def _draw_evaluation(figure: FigureBase, evaluation: "Evaluation", extra: int = 
     return panels[:extra]
 
 
-def _curve(axes: Axes, history: History) -> None:
-    for key, name in (("loss", "training"), ("validation_loss", "held out")):
-        if key in history[0]:
-            axes.plot([row["update"] for row in history], [row[key] for row in history], ".-", label=name)
-    axes.set(xlabel="updates", title="Loss", xlim=(0, None))
-    axes.legend(frameon=False)
-
-
 def plot_evaluation(evaluation: "Evaluation | None", history: History = ()) -> Figure:
     """Draw accuracy against the window's length for each task, after the learning curve if there is one."""
     count = len({score.task for score in evaluation.scores} if evaluation else ()) + bool(history)
     figure = Figure((3.8 * max(1, count), 3.8), layout="constrained")
     spare = _draw_evaluation(figure, evaluation, bool(history)) if evaluation else [_tidy(figure.subplots())]
     if history:
-        _curve(spare[0], history)
+        draw_losses(spare[0], history, None)
     if evaluation and evaluation.repeated_audio >= 0.01:
         figure.suptitle(f"{evaluation.repeated_audio:.0%} of this audio was heard in training", color="C3")
     return figure
@@ -102,7 +96,7 @@ def plot_pretraining(history: History) -> Figure:
     """Draw the loss, and how well masked codes and spectra are predicted."""
     figure = Figure((11.4, 3.8), layout="constrained")
     first, *others = map(_tidy, figure.subplots(1, 3))
-    _curve(first, history)
+    draw_losses(first, history, None)
     panels = {
         "Masked codes: share right": {"code_accuracy": "the encoder", "commonest_code": "the commonest code"},
         "Error in the spectrum; guessing gives 1": {"amplitude_error": "amplitude", "phase_error": "phase"},

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -119,21 +118,6 @@ def decaying_weights(model: nn.Module) -> set[int]:
     return {id(parameter) for part in parts for parameter in part.parameters() if parameter.ndim > 1}
 
 
-class _Average(torch.autograd.Function):
-    """The mean over the processes, by their shares. The loss is such a mean too, so gradients return the same way."""
-
-    @staticmethod
-    def forward(ctx: Any, batch: Batch, own: Tensor) -> Tensor:
-        ctx.batch = batch
-        batch.mean(mean := own.clone())
-        return mean
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
-        ctx.batch.mean(mean := gradients[0].clone())
-        return None, mean
-
-
 @contextmanager
 def _whole_batch_statistics(model: nn.Module, batch: Batch) -> Iterator[None]:
     """Let batch norms and a pooled head's standardisation see the shares of all processes."""
@@ -141,7 +125,7 @@ def _whole_batch_statistics(model: nn.Module, batch: Batch) -> Iterator[None]:
         stack.enter_context(batch.pooled(model))
         for layer in model.modules():
             if isinstance(layer, Standardise):
-                stack.enter_context(layer.sharing(len(batch.whole), partial(_Average.apply, batch)))
+                stack.enter_context(layer.sharing(len(batch.whole), batch.average))
         yield
 
 

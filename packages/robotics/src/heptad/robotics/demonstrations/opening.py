@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from heptad.robotics.images import resized
 from heptad.shared.errors import InputError
-from heptad.shared.files import PathLike
+from heptad.shared.files import PathLike, expanded
 
 from . import limits
 from .episode import Episode, as_rows
@@ -135,7 +135,7 @@ def open_demonstrations(
         action: The keys that are joined, in order, into the action. The only likely one, if left out.
         state: The same for the robot's state. The usual key or none, if left out.
     """
-    place = Path(path).expanduser()
+    place = expanded(path)
     asked = [[names] if isinstance(names, str) else list(names) for names in (cameras, action, state)]
     return Demonstrations(place, open_source(place), *asked)
 

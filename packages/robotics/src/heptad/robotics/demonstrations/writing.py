@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from heptad.shared.budgets import deferred_interrupts
 from heptad.shared.errors import InputError
-from heptad.shared.files import PathLike
+from heptad.shared.files import PathLike, expanded
 
 from . import statistics
 from .episode import Episode
@@ -107,7 +107,7 @@ def _writing(folder: PathLike) -> Iterator[None]:
 @contextmanager
 def _staged(folder: PathLike) -> Iterator[Path]:
     """Give a hidden folder whose content becomes that of `folder` if the block ends well."""
-    target, hidden = Path(folder).expanduser().resolve(), f".heptad-{secrets.token_hex(6)}.part"
+    target, hidden = expanded(folder).resolve(), f".heptad-{secrets.token_hex(6)}.part"
     with _writing(folder):
         existed = target.exists()
         if existed and not target.is_dir():

@@ -4,12 +4,11 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from heptad.shared.errors import InputError
-from heptad.shared.files import PathLike
+from heptad.shared.files import PathLike, expanded
 
 from ..demonstrations import Demonstrations
 from ..demonstrations.layouts import open_source
@@ -55,7 +54,7 @@ def open_as_trained(
     state: Sequence[str] = (),
 ) -> Demonstrations:
     """Open a data set. Each kind of key that is not given is the policy's own, or failing that the usual one."""
-    robot, place = policy._model.robot, Path(path).expanduser()
+    robot, place = policy._model.robot, expanded(path)
     source = open_source(place)
     return Demonstrations(
         place,

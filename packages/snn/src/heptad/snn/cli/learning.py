@@ -22,6 +22,7 @@ from heptad.shared.command import (
     option,
     progress,
     report,
+    seed_if_given,
 )
 from heptad.shared.devices import is_main
 from heptad.shared.files import check_outputs
@@ -108,9 +109,6 @@ def train(
     check_files([plot], data, labels, validation)
     read = reading(labels, time_unit, sensor, dt, steps, size)
     sizes = None if noise is None else numbers(noise, "--noise")
-    # A resumed run keeps its own seed, unless one is given.
-    source = context.get_parameter_source("seed")
-    seeded = source is not None and source.name != "DEFAULT"
     from .. import workflow
 
     parts: list[Samples] = []
@@ -130,7 +128,7 @@ def train(
             minutes=minutes,
             epochs=epochs,
             updates=updates,
-            seed=seed if seeded else None,
+            seed=seed_if_given(context, seed),
             device=device,
             out=out,
             resume=resume,
@@ -181,6 +179,8 @@ def demo(
     with progress("Training") as show:
         options: dict[str, Any] = {"seed": seed, "device": device, "out": folder, "on_progress": show}
         model = workflow.train(fitted, validation=held, neuron="dgn", epochs=12, **options)
+    if model.stopped == "interrupt":
+        raise KeyboardInterrupt
     _finish(model, fitted, held, folder, picture, as_json=as_json, synthetic=True)
 
 

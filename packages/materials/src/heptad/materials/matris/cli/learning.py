@@ -5,7 +5,20 @@ from typing import Annotated
 
 import typer
 
-from heptad.shared.command import Device, Json, ModelOut, Plot, Resume, Seed, note, note_stop, option, progress, report
+from heptad.shared.command import (
+    Device,
+    Json,
+    ModelOut,
+    Plot,
+    Resume,
+    Seed,
+    note,
+    note_stop,
+    option,
+    progress,
+    report,
+    seed_if_given,
+)
 from heptad.shared.devices import is_main
 from heptad.shared.files import check_outputs
 from heptad.shared.locations import ARRAYS, CHECKPOINT, CONFIG, check_resume
@@ -63,8 +76,6 @@ def train(
     check_resume(out, resume, NO_CHECKPOINT)
     frames = reader.frames(paths)
     held_out = Reader(":", reader.format, reader.overrides).frames(validation) if validation else None
-    # A resumed run keeps its own seed, unless another is named.
-    named = (source := context.get_parameter_source("seed")) is not None and source.name != "DEFAULT"
     from .. import training
 
     with progress("Training") as show:
@@ -96,7 +107,7 @@ def train(
             stress_weight=stress_weight,
             magmoms_weight=magmoms_weight,
             denoise=denoise,
-            seed=seed if named else None,
+            seed=seed_if_given(context, seed),
         )
     if not is_main():
         return

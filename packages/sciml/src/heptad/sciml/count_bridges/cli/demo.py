@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from heptad.shared.command import DEMO_FOLDER, DemoOut, Device, Json, Plot, Seed, note, progress, report
+from heptad.shared.command import DEMO_FOLDER, DemoOut, Device, Json, Plot, Seed, progress, report
 from heptad.shared.files import check_outputs
 from heptad.shared.pictures import save_figure
 
@@ -31,7 +31,7 @@ def demo(
     with progress("Training") as show:
         model = train(reference, label="cell_type", updates=updates, seed=seed, device=device, on_progress=show)
     if model.training["stopped"] == "interrupt":
-        note("Training was stopped early, so the results are those of the best model so far.")
+        raise KeyboardInterrupt
     spots, truth.obsm["spatial"] = summed(truth, "spot"), truth.obs[["x", "y"]].to_numpy()
     cells = deconvolve(model, spots, units=truth.obs[["spot", "x", "y"]], seed=seed)
     write_h5ad(cells, written)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from heptad.shared.command import DEMO_FOLDER, DemoOut, Device, Json, Plot, Seed, note, progress, report
+from heptad.shared.command import DEMO_FOLDER, DemoOut, Device, Json, Plot, Seed, progress, report
 from heptad.shared.files import check_outputs
 from heptad.shared.pictures import save_figure
 
@@ -41,7 +41,7 @@ def demo(
     with progress("Training") as show:
         model = train(events, updates=updates, seed=seed, device=device, on_progress=show, **SETTINGS)  # type: ignore[arg-type]
     if model.training["stopped"] == "interrupt":
-        note("Training was stopped early, so the results are those of the best model so far.")
+        raise KeyboardInterrupt
     nowcast, result = predict(model, unseen[:-12], seed=seed), verify(model, unseen, with_steps=False, seed=seed)
     write_nowcast(nowcast.assign_attrs(title="Ensemble nowcast of synthetic storms"), written)
     save_figure(plot_nowcast(nowcast, unseen[-12:], "Synthetic storms that the model has not seen"), picture)
