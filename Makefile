@@ -6,7 +6,7 @@
 
 PYTHON ?= python3
 JOBS ?= 2
-P ?= $(firstword $(subst -v, ,$(TAG)))
+P ?= $(if $(filter release,$(MAKECMDGOALS)),$(firstword $(subst -v, ,$(TAG))))
 PACKAGES := $(notdir $(patsubst %/pyproject.toml,%,$(wildcard packages/*/pyproject.toml)))
 CHOSEN := $(if $(P),$(filter-out shared,$(P)),$(PACKAGES))
 ifneq ($(filter-out $(PACKAGES),$(CHOSEN)),)
